@@ -1,0 +1,3 @@
+from rvc_mlx.cli import main
+
+main()

@@ -1,0 +1,120 @@
+"""Parse the flags, run one command, and turn its result or failure into output and an exit status."""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
+
+from cyclopts import App, CycloptsError, Parameter
+
+from rvc_mlx import events
+from rvc_mlx.cli.common import Result
+from rvc_mlx.cli.display import Display
+from rvc_mlx.errors import RvcError
+
+# In the order of --help. `import` is a keyword, so its module is `import_`.
+COMMANDS = (
+    "preprocess",
+    "train",
+    "infer",
+    "check",
+    "pitch",
+    "voices",
+    "info",
+    "import_",
+    "export",
+    "blend",
+    "demo",
+)
+USAGE_EXIT = 2
+INTERRUPTED_EXIT = 130
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("rvc-mlx")
+
+
+def _app(arguments: Sequence[str]) -> App:
+    app = App(
+        name="rvc-mlx",
+        help="Train and use RVC voices: preprocess recordings, train a voice, infer to convert audio.",
+        version=_version,
+        default_parameter=Parameter(negative=""),
+        result_action="return_value",
+    )
+    asked = [module for module in COMMANDS if module.rstrip("_") in arguments[:1]]
+    for order, module in enumerate(asked or COMMANDS):
+        app.command(import_module(f"rvc_mlx.cli.{module}").command, name=module.rstrip("_"), sort_key=order)
+    return app
+
+
+def _usage_problem(error: CycloptsError) -> str:
+    from pydantic import ValidationError
+
+    cause = error.__cause__
+    if isinstance(cause, ValidationError):
+        return " ".join(
+            f"--{str(detail['loc'][0]).replace('_', '-')}: {detail['msg']}."
+            if detail["loc"]
+            else detail["msg"]
+            for detail in cause.errors()
+        )
+    return str(error)
+
+
+def _execute(arguments: Sequence[str]) -> Result | None:
+    """Run the command. None means that it only showed help."""
+    try:
+        return _app(arguments)(arguments, print_error=False, exit_on_error=False)
+    except CycloptsError as error:
+        return Result("", {}, f"{_usage_problem(error)} Add --help to see the options.", USAGE_EXIT)
+    except KeyboardInterrupt:
+        return Result("", {}, "Interrupted. Run the same command to continue.", INTERRUPTED_EXIT)
+    except Exception as error:
+        if os.environ.get("RVC_MLX_DEBUG"):
+            raise
+        return Result("", {}, _explain(error))
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, RvcError):
+        return str(error)
+    if isinstance(error, OSError):
+        return f"{error}. Check the path, its permissions and the free disk space."
+    if isinstance(error, MemoryError):
+        return "Out of memory. Close other programs and try again."
+    return (
+        f"Unexpected {type(error).__name__}: {error}. This is a fault in rvc-mlx: "
+        "run again with RVC_MLX_DEBUG=1 and report the traceback."
+    )
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command line and return its exit status."""
+    display = Display()
+    try:
+        with events.listen(display):
+            result = _execute(arguments)
+    finally:
+        display.close()
+    if result is None:
+        return 0
+    fallbacks = display.texts("fallback")
+    if "--json" in arguments:
+        outcome = {"ok": result.error is None, "error": result.error}
+        notices = {"warnings": display.texts("warning"), "fallbacks": fallbacks}
+        print(json.dumps(outcome | result.fields | notices, default=os.fspath))
+    elif result.summary:
+        print(events.printable("\n".join([result.summary, *(f"FALLBACK: {text}" for text in fallbacks)])))
+    if result.error is None:
+        return 0
+    print(f"Error: {events.printable(result.error)}", file=sys.stderr)
+    return result.exit_code
+
+
+def main() -> NoReturn:
+    sys.exit(run(sys.argv[1:]))

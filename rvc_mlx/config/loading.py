@@ -1,0 +1,124 @@
+"""A whole configuration: defaults, then a YAML file, then overrides."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+from pydantic import Field, ValidationError, field_validator, model_validator
+
+from rvc_mlx.config.network import AudioConfig, FeaturesConfig, ModelConfig
+from rvc_mlx.config.section import Section, problems
+from rvc_mlx.config.training import TrainConfig
+from rvc_mlx.config.yaml_text import parse_yaml
+from rvc_mlx.errors import ConfigError
+
+FORMAT_VERSION = 1
+MAX_BYTES = 64 * 1024
+SECTIONS = ("audio", "model", "features", "train")
+
+
+class Config(Section):
+    format_version: int = Field(FORMAT_VERSION, ge=1)
+    audio: AudioConfig = Field(default_factory=AudioConfig)
+    model: ModelConfig = Field(default_factory=ModelConfig)
+    features: FeaturesConfig = Field(default_factory=FeaturesConfig)
+    train: TrainConfig = Field(default_factory=TrainConfig)
+
+    @field_validator("format_version")
+    @classmethod
+    def _readable(cls, version: int) -> int:
+        if version > FORMAT_VERSION:
+            raise ValueError(f"format_version {version} is from a newer rvc-mlx; upgrade to read it")
+        return version
+
+    @model_validator(mode="after")
+    def _sections_fit(self) -> Self:
+        if self.model.hop_samples != self.audio.hop_samples:
+            raise ValueError(
+                f"model.upsample_rates multiply to {self.model.hop_samples}, but audio.hop_samples is "
+                f"{self.audio.hop_samples}; change one to match the other"
+            )
+        if self.train.segment_frames * self.audio.hop_samples <= max(self.audio.fft_samples, 2048) // 2:
+            raise ValueError("train.segment_frames is too short for the mel loss's window; raise it")
+        return self
+
+
+def presets_folder() -> Path:
+    """The shipped configs: inside the package in a wheel, beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    return package / "_configs" if (package / "_configs").is_dir() else package.parent / "configs"
+
+
+def _find(name: str | os.PathLike[str]) -> Path:
+    presets = {preset.stem: preset for preset in sorted(presets_folder().glob("*.yaml"))}
+    path = Path(name).expanduser()
+    if path.is_file():
+        return path
+    if preset := presets.get(str(name).removeprefix("configs/").removesuffix(".yaml")):
+        return preset
+    shipped = ", ".join(preset.name for preset in presets.values())
+    raise ConfigError(f"There is no config file {name}. Give a path, or one of: {shipped}.")
+
+
+def _read(path: Path) -> tuple[dict[str, Any], dict[str, str]]:
+    """The file's settings, and where each key stands."""
+    try:
+        with path.open("rb") as file:
+            text = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"Could not read {path}: {error.strerror}. Check its permissions.") from error
+    if len(text) > MAX_BYTES:
+        raise ConfigError(f"{path} is over {MAX_BYTES // 1024} kB, too large for a config. Give a YAML file.")
+    document, lines = parse_yaml(text, str(path))
+    if not isinstance(document, dict | None):
+        raise ConfigError(f"{path}, line 1: a config holds the sections {', '.join(SECTIONS)}; see 40k.yaml.")
+    # A section whose lines are all commented out reads as null.
+    settings = {key: {} if value is None else value for key, value in (document or {}).items()}
+    return settings, {key: f"{path}, line {line}" for key, line in lines.items()}
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """Turn `section.key=value` texts into overrides; each value is YAML."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise ConfigError(f"--set {assignment} has no value. Write it as section.key=value.")
+        overrides[key.strip()] = parse_yaml(value, f"--set {key}")[0]
+    return overrides
+
+
+def _locate(key: str, sentence: str, places: Mapping[str, str]) -> str:
+    """Put before a problem the place of the key it is about, or else of another key that it names."""
+    for candidate in [*re.findall(r"\b\w+\.\w+", sentence), key]:
+        if candidate in places:
+            return f"{places[candidate]}: {sentence}"
+    return sentence
+
+
+def load_config(
+    name: str | os.PathLike[str] | None = None, overrides: Mapping[str, Any] | None = None
+) -> Config:
+    """Load a path or a shipped preset (None: the defaults), then apply `{"section.key": value}`."""
+    settings, places = _read(_find(name)) if name is not None else ({}, {})
+    for key, value in (overrides or {}).items():
+        section, dot, leaf = key.partition(".")
+        places[key] = "In the given options"
+        if not dot:
+            settings[key] = value
+        elif isinstance(settings.setdefault(section, {}), dict):
+            settings[section][leaf] = value
+    try:
+        return Config.model_validate(settings)
+    except ValidationError as error:
+        found = [_locate(key, sentence, places) for key, sentence in problems(error, Config).items()]
+        raise ConfigError("\n".join(line if line.endswith("?") else f"{line}." for line in found)) from error
+
+
+def dump_config(config: Config) -> str:
+    """Every setting, as YAML that `load_config` reads back."""
+    settings = config.model_dump(mode="json")
+    return yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, allow_unicode=True, width=100)

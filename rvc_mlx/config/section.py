@@ -1,0 +1,59 @@
+"""What every group of settings shares: strictness, and errors in plain words."""
+
+from difflib import get_close_matches
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+
+class Section(BaseModel):
+    """Frozen settings that refuse unknown keys. A field's docstring is its help text."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
+
+
+def known_keys(model: type[BaseModel]) -> list[str]:
+    """Every dotted key of `model`, the names of its sections included."""
+    keys = []
+    for name, field in model.model_fields.items():
+        keys.append(name)
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            keys += [f"{name}.{key}" for key in known_keys(field.annotation)]
+    return keys
+
+
+def _nearest(key: str, keys: list[str]) -> str:
+    leaf = key.rpartition(".")[2]
+    misplaced = [known for known in keys if known.rpartition(".")[2] == leaf]
+    return (misplaced or get_close_matches(key, keys, n=1, cutoff=0))[0]
+
+
+def _cause(detail: Any) -> str:
+    if detail["type"] == "model_type":
+        return "should hold indented `key: value` lines"
+    return detail["msg"].removeprefix("Value error, ").removeprefix("Input ")
+
+
+def problems(error: ValidationError, model: type[BaseModel]) -> dict[str, str]:
+    """Reword pydantic's findings as one sentence per dotted key ("" for the whole of `model`)."""
+    keys = known_keys(model)
+    found: dict[str, str] = {}
+    for detail in error.errors():
+        parts = [str(part) for part in detail["loc"]]
+        if detail["type"] in ("extra_forbidden", "invalid_key"):
+            key = ".".join(parts)
+            found[key] = f"{key} is not a setting; did you mean {_nearest(key, keys)}?"
+            continue
+        while parts and ".".join(parts) not in keys:  # Drop list positions and union member names.
+            parts.pop()
+        key = ".".join(parts)
+        if detail["type"] == "value_error":
+            found[key] = _cause(detail)
+        elif key in found:
+            if _cause(detail) not in found[key]:
+                found[key] += f", or {_cause(detail)}"
+        else:
+            found[key] = f"{key} is {detail['input']!r:.60} but {_cause(detail)}"
+    return found

@@ -1,0 +1,82 @@
+"""How library code tells its caller what is happening, without printing.
+
+The command line listens and draws. With no listener, notices go to the `rvc_mlx` logger, so a
+program that uses the library still sees warnings.
+"""
+
+import logging
+import unicodedata
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A sentence for the user. A `fallback` says that a default was replaced by the next best."""
+
+    level: Literal["info", "warning", "fallback"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Progress:
+    """`done` of `total` units of one stage; `total` is None while it is unknown."""
+
+    stage: str
+    done: float
+    total: float | None
+    detail: str = ""
+
+
+Listener = Callable[[Notice | Progress], None]
+
+
+def _log(event: Notice | Progress) -> None:
+    if isinstance(event, Notice):
+        level = logging.INFO if event.level == "info" else logging.WARNING
+        logging.getLogger("rvc_mlx").log(level, "%s", printable(event.text))
+
+
+_listener: ContextVar[Listener] = ContextVar("listener", default=_log)
+
+
+@contextmanager
+def listen(listener: Listener) -> Iterator[None]:
+    """Send this thread's events to `listener` for the length of the block."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def info(text: str) -> None:
+    _listener.get()(Notice("info", text))
+
+
+def warn(text: str) -> None:
+    _listener.get()(Notice("warning", text))
+
+
+def fallback(text: str) -> None:
+    _listener.get()(Notice("fallback", text))
+
+
+def progress(stage: str, done: float, total: float | None, detail: str = "") -> None:
+    _listener.get()(Progress(stage, done, total, detail))
+
+
+_BIDI_CONTROLS = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+
+
+def printable(text: str) -> str:
+    """Spell out control characters other than newline, so text from a file can't drive a terminal."""
+    return "".join(
+        ascii(char)[1:-1]
+        if char != "\n" and (char in _BIDI_CONTROLS or unicodedata.category(char) in ("Cc", "Cs"))
+        else char
+        for char in text
+    )

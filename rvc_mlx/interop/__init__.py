@@ -1,0 +1,1 @@
+"""Other tools' files and names, as plain arrays."""

@@ -1,0 +1,201 @@
+"""Where things live on disk, and how they get there whole."""
+
+import os
+import shutil
+import unicodedata
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from rvc_mlx.errors import RvcError
+
+PARTIAL_PREFIX = ".partial-"
+MAX_NAME_BYTES = 120
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def remove(path: Path) -> None:
+    """Delete a file or folder if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a temporary path beside `path`, with its suffix, and move it into place on success.
+
+    The block may make a file or a flat folder there. After a failure nothing is left behind, and
+    whatever was at `path` is untouched.
+    """
+    temporary = path.with_name(f"{PARTIAL_PREFIX}{uuid.uuid4().hex[:12]}{path.suffix}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield temporary
+        for written in [*(temporary.iterdir() if temporary.is_dir() else ()), temporary]:
+            _sync(written)
+        temporary.replace(path)
+    except OSError as error:
+        raise RvcError(
+            f"Could not write {path}: {error.strerror or error}. "
+            "Check that the disk has room and that you may write to that folder."
+        ) from error
+    finally:
+        with suppress(OSError):  # The first failure is the one worth reporting.
+            remove(temporary)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+
+
+def cache_folder() -> Path:
+    """The per-user cache; RVC_MLX_CACHE moves it."""
+    from platformdirs import user_cache_path
+
+    return Path(os.environ.get("RVC_MLX_CACHE") or user_cache_path("rvc-mlx"))
+
+
+@dataclass(frozen=True)
+class Run:
+    """The paths under `logs/<name>/`: one prepared dataset and the training done on it."""
+
+    folder: Path
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @property
+    def dataset_record(self) -> Path:
+        return self.folder / "dataset.json"
+
+    @property
+    def filelist(self) -> Path:
+        return self.folder / "filelist.txt"
+
+    @property
+    def clips(self) -> Path:
+        return self.folder / "clips"
+
+    @property
+    def features(self) -> Path:
+        return self.folder / "features"
+
+    @property
+    def config(self) -> Path:
+        return self.folder / "config.yaml"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.folder / "checkpoints"
+
+    @property
+    def metrics(self) -> Path:
+        return self.folder / "metrics.csv"
+
+    @property
+    def validation(self) -> Path:
+        return self.folder / "validation.csv"
+
+    @property
+    def samples(self) -> Path:
+        return self.folder / "samples"
+
+    @property
+    def training_record(self) -> Path:
+        return self.folder / "training.json"
+
+    @property
+    def failure_report(self) -> Path:
+        return self.folder / "failure.json"
+
+    @property
+    def trackers(self) -> Path:
+        return self.folder / "trackers"
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """Be the run's only writer, and sweep away what a killed writer left half-written."""
+        from filelock import FileLock, Timeout
+
+        lock = FileLock(self.folder / ".lock")
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            lock.acquire(timeout=0)
+        except Timeout as error:
+            raise RvcError(
+                f"Another rvc-mlx process is working on {self.folder}. "
+                "Wait for it or stop it, or use another --name."
+            ) from error
+        except OSError as error:
+            raise RvcError(
+                f"Could not write to {self.folder}: {error.strerror}. Choose a writable --workspace."
+            ) from error
+        try:
+            for leftover in list(self.folder.rglob(f"{PARTIAL_PREFIX}*")):
+                remove(leftover)
+            yield
+        finally:
+            lock.release()
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """The folder that holds `logs/` and `weights/`."""
+
+    root: Path
+    pretrained: Path | None = None
+
+    @classmethod
+    def at(cls, root: str | os.PathLike[str], pretrained: Path | None = None) -> "Workspace":
+        """Resolve `root`. `pretrained` defaults to the folder named by RVC_MLX_PRETRAINED."""
+        named = pretrained or os.environ.get("RVC_MLX_PRETRAINED")
+        folder = Path(named).expanduser().resolve() if named else None
+        if folder and not folder.is_dir():
+            raise RvcError(f"The folder of pretrained files {folder} does not exist. Name one that does.")
+        return cls(Path(root).expanduser().resolve(), folder)
+
+    @property
+    def logs(self) -> Path:
+        return self.root / "logs"
+
+    @property
+    def weights(self) -> Path:
+        return self.root / "weights"
+
+    @property
+    def pretrained_folders(self) -> list[Path]:
+        """Where to look for pretrained files before downloading them, first choice first."""
+        return [*([self.pretrained] if self.pretrained else []), self.weights / "base"]
+
+    def run(self, name: str) -> Run:
+        name = unicodedata.normalize("NFC", name)
+        if (
+            not name.strip()
+            or name.startswith(".")
+            or any(char in "/\\" or unicodedata.category(char) in ("Cc", "Cs") for char in name)
+            or len(name.encode()) > MAX_NAME_BYTES
+        ):
+            raise RvcError(
+                f"{name!r} can't be a voice's name. Give a short --name with no slash and no leading dot."
+            )
+        return Run(self.logs / name)
+
+    def prepared_runs(self) -> list[Run]:
+        runs = (Run(record.parent) for record in sorted(self.logs.glob("*/dataset.json")))
+        return [run for run in runs if run.filelist.is_file()]
+
+    def voice_path(self, name: str) -> Path:
+        return self.weights / f"{name}.npz"

@@ -1,0 +1,67 @@
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from rvc_mlx import events  # Before any test imports MLX, so that the fast BLAS is in place.
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+def unavailable(reason):
+    """Skip, except under .ci/run, where everything must be there."""
+    (pytest.fail if os.environ.get("RVC_MLX_CI") else pytest.skip)(reason)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The folder of real recordings and large golden files, which is not part of the repository."""
+    folder = Path(os.environ.get("RVC_MLX_SHARED") or Path(__file__).parents[2] / "shared")
+    if not (folder / "golden").is_dir():
+        unavailable(f"needs the reference data in {folder}")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def peer_python():
+    """A Python with torch. Peers run in their own process, as torch and faiss can't share one."""
+    if "RVC_MLX_PEER_PYTHON" not in os.environ:
+        unavailable("needs RVC_MLX_PEER_PYTHON: run `make test-all`")
+    return os.environ["RVC_MLX_PEER_PYTHON"]
+
+
+@pytest.fixture
+def notices():
+    """The notices that library calls give during the test."""
+    seen = []
+    with events.listen(lambda event: seen.append(event) if isinstance(event, events.Notice) else None):
+        yield seen
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Run a command line in this process, with an empty temporary folder as the current one."""
+    from rvc_mlx.cli.shell import run
+
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        code = run([str(argument) for argument in arguments])
+        return Outcome(code, *capsys.readouterr())
+
+    return call
