@@ -1,8 +1,13 @@
 """Settings of one conversion."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from rvc_mlx.config.section import Section
+
+
+BitDepth = Literal[16, 24, "float"]
 
 
 class ConvertOptions(Section):

@@ -1,0 +1,243 @@
+"""Users' files to mono float32, through the FFmpeg libraries inside PyAV."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+
+import av
+import numpy as np
+
+from rvc_mlx.audio.blocks import BLOCK_SAMPLES, MAX_CHANNELS, MAX_HOURS, MAX_RATE, MIN_RATE, rechunk
+from rvc_mlx.audio.resampling import resample_blocks
+from rvc_mlx.errors import RvcError
+
+# Left to itself FFmpeg also follows playlists, which name other files and network addresses.
+CONTAINERS = (
+    "aac,ac3,aiff,amr,ape,asf,au,avi,caf,dts,eac3,flac,flv,matroska,mov,mp3,mpeg,mpegts,mxf,"
+    "nistsphere,ogg,tta,w64,wav,wv"
+)
+FULL_SCALE = 0.99  # Low enough to take in the largest 8-bit sample.
+UNUSED_CHANNEL_POWER = 1e-3
+CANCELLED_POWER = 0.2
+MAX_PADDING_SAMPLES = 4096
+
+
+class NoSound(RvcError):
+    """A sound container, such as a video, with no audio track."""
+
+
+@dataclass
+class AudioFacts:
+    """What a file holds. The counts are complete once its blocks have all been read."""
+
+    sample_rate: int
+    channels: int
+    codec: str
+    samples: int = 0
+    peak: float = 0.0
+    clipped_samples: int = 0
+    """Samples at full scale in any channel."""
+    skipped_packets: int = 0
+    non_finite_samples: int = 0
+    """Samples that were NaN or infinite, and were read as 0."""
+
+    @property
+    def seconds(self) -> float:
+        return self.samples / self.sample_rate
+
+    def damage(self) -> str | None:
+        """What had to be mended, in words."""
+        faults = [
+            f"{self.skipped_packets} damaged packet(s) skipped" * bool(self.skipped_packets),
+            f"{self.non_finite_samples} NaN or infinite sample(s) silenced" * bool(self.non_finite_samples),
+        ]
+        return " and ".join(filter(None, faults)) or None
+
+
+@contextmanager
+def open_sound(path: Path) -> Iterator[tuple[av.container.InputContainer, av.AudioStream]]:
+    """The file's container and its main audio track, recognised by content."""
+    if not path.is_file():
+        cause = "is not a file" if path.exists() else "does not exist"
+        raise RvcError(f"{path} {cause}. Give the path of an audio file.")
+    try:
+        # Given a name rather than a file, FFmpeg would read "take:1.wav" as a protocol.
+        with (
+            path.open("rb") as file,
+            av.open(
+                file, "r", metadata_errors="ignore", options={"format_whitelist": CONTAINERS}
+            ) as container,
+        ):
+            stream = container.streams.best("audio") or next(iter(container.streams.audio), None)
+            if not isinstance(stream, av.AudioStream):
+                raise NoSound(f"{path} has no audio track. Give a file with sound.")
+            if stream.codec_context is None:
+                raise RvcError(f"{path} uses an audio codec that can't be decoded. Export it as WAV or FLAC.")
+            yield container, stream
+    except PermissionError as error:
+        raise RvcError(f"{path} can't be read: {error.strerror}. Check its permissions.") from error
+    except (av.FFmpegError, OSError) as error:
+        cause = "is not audio, or is too damaged to read" if path.stat().st_size else "is empty (0 bytes)"
+        raise RvcError(f"{path} {cause}. Copy or export it again.") from error
+
+
+def _stated_samples(container: av.container.InputContainer, stream: av.AudioStream) -> int | None:
+    """The length of an MP4's sound without the padding that fills its last packet."""
+    if "mp4" not in container.format.name:
+        return None
+    with suppress(KeyError, IndexError, ValueError):
+        return int(container.metadata["iTunSMPB"].split()[3], 16)  # Where Apple's encoder states it.
+    return (
+        round(stream.duration * stream.time_base * stream.rate)
+        if stream.duration and stream.time_base
+        else None
+    )
+
+
+def _as_float(frame: av.AudioFrame) -> np.ndarray:
+    """A frame as (samples, channels) in -1 to 1."""
+    if frame.format.name.startswith("s64"):  # The one sample format that PyAV can't hand to NumPy.
+        [frame] = av.AudioResampler("dbl").resample(frame)
+    raw = frame.to_ndarray()
+    raw = raw.T if frame.format.is_planar else raw.reshape(frame.samples, -1)
+    kind = raw.dtype
+    with np.errstate(over="ignore", invalid="ignore"):
+        values = raw.astype(np.float32)
+    if kind.kind == "f":
+        return values
+    return values / 2 ** (8 * kind.itemsize - 1) - (kind.kind == "u")
+
+
+def mix_weights(products: np.ndarray) -> np.ndarray:
+    """Each channel's share of the mono mix, from the sums of products of channels (C, C).
+
+    The plain mean, but for two traps: unused channels would dilute it, and opposed ones cancel.
+    """
+    power = np.diag(products)
+    used = power >= UNUSED_CHANNEL_POWER * power.max()
+    weights = used / used.sum()
+    if weights @ products @ weights < CANCELLED_POWER * power.max():
+        # Of near equals the first, so that lossy coding can't flip the polarity.
+        weights = np.eye(len(power))[np.argmax(power >= 0.9 * power.max())]
+    return weights.astype(np.float32)
+
+
+class AudioReader:
+    """One audio file. Making a reader checks the header; `blocks` decodes, and fills in `facts`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with open_sound(path) as (container, stream):
+            self.facts = AudioFacts(stream.rate, stream.channels, stream.codec_context.name)
+            self._check_shape(stream.rate, stream.channels)
+            self._stated_samples = _stated_samples(container, stream)
+            self._check_length(self._plausible_seconds(container, stream))
+
+    def _plausible_seconds(self, container: av.container.InputContainer, stream: av.AudioStream) -> float:
+        """The header's duration, for the codecs where a streamed file's placeholder can't inflate it."""
+        if stream.codec_context.name.startswith("pcm_") and stream.bit_rate:
+            return 8 * self.path.stat().st_size / stream.bit_rate if len(container.streams) == 1 else 0
+        return (container.duration or 0) / av.time_base if container.format.name != "wav" else 0
+
+    def _check_shape(self, rate: int, channels: int) -> None:
+        if not rate or not channels:
+            raise RvcError(f"{self.path} is not audio, or is too damaged to read. Copy or export it again.")
+        if not MIN_RATE <= rate <= MAX_RATE:
+            raise RvcError(
+                f"{self.path} has a sample rate of {rate} Hz, outside the limits of {MIN_RATE} to "
+                f"{MAX_RATE} Hz. Export it at 48000 Hz."
+            )
+        if channels > MAX_CHANNELS:
+            raise RvcError(
+                f"{self.path} has {channels} channels, over the limit of {MAX_CHANNELS}. Export it as mono."
+            )
+
+    def _check_length(self, seconds: float) -> None:
+        if seconds > MAX_HOURS * 3600:
+            raise RvcError(f"{self.path} lasts longer than the limit of {MAX_HOURS} hours. Split it up.")
+
+    def _packets(self, container: av.container.InputContainer, stream: av.AudioStream) -> Iterator:
+        try:
+            yield from container.demux(stream)
+        except (av.FFmpegError, IndexError):  # PyAV raises IndexError when a track appears midway.
+            self.facts.skipped_packets += 1
+            yield None  # Drains the decoder.
+
+    def _frames(self) -> Iterator[tuple[int, np.ndarray]]:
+        """(rate, (samples, channels)) per frame. Silence stands in for lost packets, to keep time."""
+        self.facts.skipped_packets = 0
+        seconds = lost_seconds = 0.0
+        with open_sound(self.path) as (container, stream):
+            for packet in self._packets(container, stream):
+                try:
+                    frames = stream.codec_context.decode(packet)
+                except av.FFmpegError:
+                    if packet is not None and packet.size:
+                        self.facts.skipped_packets += 1
+                        lost_seconds += min(float((packet.duration or 0) * (stream.time_base or 0)), 1)
+                    continue
+                for frame in frames:
+                    self._check_shape(frame.rate, frame.layout.nb_channels)
+                    values = _as_float(frame)
+                    gap = round(lost_seconds * frame.rate) if seconds else 0
+                    seconds, lost_seconds = seconds + (gap + len(values)) / frame.rate, 0.0
+                    self._check_length(seconds)
+                    yield frame.rate, np.pad(values, ((gap, 0), (0, 0))) if gap else values
+
+    def _sections(self) -> Iterator[tuple[int, Iterator[np.ndarray]]]:
+        """Runs of one rate and channel count; files joined end to end have several."""
+        for (rate, channels), run in groupby(self._frames(), lambda item: (item[0], item[1].shape[1])):
+            yield rate, rechunk((values for _, values in run), BLOCK_SAMPLES // math.isqrt(channels))
+
+    def _choose_mix(self) -> np.ndarray:
+        """One mix for the whole file, as a mix that changed along the way would be heard."""
+        channels = self.facts.channels
+        if channels == 1:
+            return np.ones(1, np.float32)
+        products = np.zeros((channels, channels))
+        for _, section in self._sections():
+            for block in section:
+                if block.shape[1] == channels:
+                    values = np.where(np.isfinite(block), block, 0).astype(np.float64)
+                    products += values.T @ values
+        return mix_weights(products)
+
+    def _mixed(self, block: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        finite = np.isfinite(block)
+        if not finite.all():
+            self.facts.non_finite_samples += int((~finite).any(axis=1).sum())
+            block = np.where(finite, block, 0)
+        size = np.abs(block)
+        self.facts.peak = max(self.facts.peak, float(size.max()))
+        self.facts.clipped_samples += len(np.unique(np.nonzero(size >= FULL_SCALE)[0]))
+        return block @ weights if block.shape[1] == len(weights) else block.mean(axis=1)
+
+    def _padded_mono(self) -> Iterator[np.ndarray]:
+        weights = self._choose_mix()
+        for rate, section in self._sections():
+            mono = (self._mixed(block, weights) for block in section)
+            yield from resample_blocks(mono, rate, self.facts.sample_rate)
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        """Mono float32 at `facts.sample_rate`. Raises at the end if there was no audio to recover."""
+        facts = self.facts
+        facts.samples = facts.clipped_samples = facts.non_finite_samples = 0
+        held = np.zeros(0, np.float32)
+        for block in self._padded_mono():
+            held = np.concatenate([held, block])
+            if len(held) > 2 * MAX_PADDING_SAMPLES:
+                facts.samples += len(held) - MAX_PADDING_SAMPLES
+                yield held[:-MAX_PADDING_SAMPLES]
+                held = held[-MAX_PADDING_SAMPLES:]
+        padding = facts.samples + len(held) - (self._stated_samples or math.inf)
+        if 0 < padding < min(MAX_PADDING_SAMPLES, len(held)):
+            held = held[: -int(padding)]
+        facts.samples += len(held)
+        if facts.non_finite_samples and not facts.peak:
+            raise RvcError(f"{self.path} holds NaN or infinite values and no sound. Export it again.")
+        if not facts.samples:
+            raise RvcError(f"{self.path} holds no audio that can be decoded. Copy or export it again.")
+        yield held
