@@ -1,0 +1,217 @@
+"""Work out a generator's settings from what RVC keeps: an 18-item list, a config.json, or only shapes."""
+
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+from pydantic import ValidationError
+
+from rvc_mlx.config import FRAMES_PER_SECOND, AudioConfig, ModelConfig
+from rvc_mlx.config.section import problems
+from rvc_mlx.errors import RvcError
+from rvc_mlx.interop.untrusted import MEGABYTE, Source
+
+StateDict = Mapping[str, np.ndarray]
+
+
+class Architecture(NamedTuple):
+    audio: AudioConfig
+    model: ModelConfig
+
+    def __str__(self) -> str:
+        pitch = "with" if self.model.use_f0 else "without"
+        return f"{self.model.version} {self.audio.sample_rate / 1000:g}k {pitch} f0"
+
+
+# The upsample rates and kernels of RVC's own configs, by version and sample rate.
+STOCK_DECODERS = {
+    ("v1", 32000): ((10, 4, 2, 2, 2), (16, 16, 4, 4, 4)),
+    ("v1", 40000): ((10, 10, 2, 2), (16, 16, 4, 4)),
+    ("v1", 48000): ((10, 6, 2, 2, 2), (16, 16, 4, 4, 4)),
+    ("v2", 24000): ((10, 6, 2, 2), (20, 12, 4, 4)),
+    ("v2", 32000): ((10, 8, 2, 2), (20, 16, 4, 4)),
+    ("v2", 40000): ((10, 10, 2, 2), (16, 16, 4, 4)),
+    ("v2", 48000): ((12, 10, 2, 2), (24, 20, 4, 4)),
+}
+_MEL_BANDS = {40000: 125, 48000: 128}
+
+# Items 2 to 16 of the list, in order: their names in config.json, and ours.
+_MODEL_FIELDS = {
+    "inter_channels": "latent_width",
+    "hidden_channels": "hidden_width",
+    "filter_channels": "ffn_width",
+    "n_heads": "heads",
+    "n_layers": "layers",
+    "kernel_size": "ffn_kernel",
+    "p_dropout": None,
+    "resblock": "resblock",
+    "resblock_kernel_sizes": "resblock_kernels",
+    "resblock_dilation_sizes": "resblock_dilations",
+    "upsample_rates": "upsample_rates",
+    "upsample_initial_channel": "decoder_width",
+    "upsample_kernel_sizes": "upsample_kernels",
+    "spk_embed_dim": "speakers",
+    "gin_channels": "speaker_width",
+}
+_OTHER_VOCODERS = {"dec.mrfs.": "MRF HiFi-GAN", "dec.mel_conv.": "RefineGAN"}
+VOCODER = "HiFi-GAN"
+
+
+def read_json(source: Source) -> Any:
+    if source.size > MEGABYTE:
+        raise RvcError(
+            f"{source.name} is too large to be a file of settings. Check that it is the right one."
+        )
+    try:
+        return json.loads(source.head(source.size))
+    except (ValueError, RecursionError) as error:
+        raise RvcError(f"{source.name} is not valid JSON: {error!s:.200}. Mend or replace it.") from error
+
+
+def vocoder_of(state: StateDict, stated: Any = None) -> str:
+    """The tensors decide, as files are sometimes mislabelled; else the file's own word."""
+    for prefix, name in _OTHER_VOCODERS.items():
+        if any(key.startswith(prefix) for key in state):
+            return name
+    return f"{stated!s:.60}" if isinstance(stated, str) and stated else VOCODER
+
+
+def check_vocoder(state: StateDict, stated: Any, source: str) -> None:
+    if (vocoder := vocoder_of(state, stated)) != VOCODER:
+        raise RvcError(
+            f"{source} uses the {vocoder} vocoder, which rvc-mlx lacks. "
+            f"Use it in Applio, or get a version made with the default {VOCODER} vocoder."
+        )
+
+
+def from_settings(settings: Any, state: StateDict, source: str) -> Architecture:
+    """From a voice's 18-item list, or the contents of a config.json."""
+    with _explained(source):
+        if isinstance(settings, dict):
+            data = settings["data"]
+            audio = _audio(data.get("sampling_rate") or data["sample_rate"], data.get("filter_length"))
+            if "n_mel_channels" in data:
+                audio = AudioConfig(**audio.model_dump() | {"mel_bands": data["n_mel_channels"]})
+            stated = settings["model"]
+        elif isinstance(settings, list | tuple) and len(settings) == 18:
+            audio = _audio(settings[17], (int(settings[0]) - 1) * 2)
+            stated = dict(zip(_MODEL_FIELDS, settings[2:17], strict=True))
+        else:
+            raise ValueError("its config is not RVC's list of 18 settings")
+        fields = {ours: stated[theirs] for theirs, ours in _MODEL_FIELDS.items() if ours}
+        return _checked(audio, ModelConfig(**fields | _settled_by_tensors(state)))
+
+
+def from_shapes(state: StateDict, source: str) -> Architecture:
+    """For a file with no settings. Shapes can't show dilations, so RVC's are assumed."""
+    with _explained(source):
+        kernels = _kernels(state, r"dec\.ups\.(\d+)")
+        blocks = _kernels(state, r"dec\.resblocks\.(\d+)\.convs1?\.0")
+        blocks = blocks[: len(blocks) // max(len(kernels), 1)]
+        rate, rates = _stock_rate(state, kernels)
+        hidden, latent = state["enc_p.emb_phone.weight"].shape[0], state["dec.conv_pre.weight"].shape[1]
+        ffn = state["enc_p.encoder.ffn_layers.0.conv_1.weight"].shape
+        model = ModelConfig(
+            latent_width=latent,
+            hidden_width=hidden,
+            ffn_width=ffn[0],
+            ffn_kernel=ffn[2],
+            heads=hidden // state["enc_p.encoder.attn_layers.0.emb_rel_k"].shape[2],
+            layers=sum(key.endswith(".emb_rel_k") for key in state),
+            resblock=1 if "dec.resblocks.0.convs1.0.bias" in state else 2,
+            resblock_kernels=blocks,
+            resblock_dilations=((1, 3, 5),) * len(blocks),
+            upsample_rates=rates,
+            upsample_kernels=kernels,
+            decoder_width=state["dec.conv_pre.weight"].shape[0],
+            speaker_width=state["emb_g.weight"].shape[1],
+            **_settled_by_tensors(state),
+        )
+        return _checked(_audio(rate, None), model)
+
+
+def to_settings(architecture: Architecture) -> list[Any]:
+    """The 18-item list, typed as RVC writes it."""
+    audio, model = architecture
+    fields = model.model_dump(mode="json") | {"resblock": str(model.resblock)}
+    middle = [fields[ours] if ours else 0 for ours in _MODEL_FIELDS.values()]
+    return [audio.spectrogram_bins, 32, *middle, audio.sample_rate]
+
+
+def _audio(rate: Any, fft_samples: int | None) -> AudioConfig:
+    if isinstance(rate, str) and rate.endswith("k"):
+        rate = int(rate[:-1]) * 1000
+    rate = int(rate)
+    return AudioConfig(
+        sample_rate=rate,
+        hop_samples=rate // FRAMES_PER_SECOND,
+        fft_samples=fft_samples or (2048 if rate > 32000 else 1024),
+        mel_bands=_MEL_BANDS.get(rate, 80),
+    )
+
+
+def _settled_by_tensors(state: StateDict) -> dict[str, Any]:
+    """The settings that a file often leaves out or states wrongly."""
+    width = state["enc_p.emb_phone.weight"].shape[1]
+    if width not in (256, 768):
+        raise ValueError(f"it takes {width} content values a frame, where RVC has 256 or 768")
+    return {
+        "version": "v1" if width == 256 else "v2",
+        "use_f0": "enc_p.emb_pitch.weight" in state,
+        "speakers": state["emb_g.weight"].shape[0],
+    }
+
+
+def _checked(audio: AudioConfig, model: ModelConfig) -> Architecture:
+    if model.hop_samples != audio.hop_samples:
+        raise ValueError(
+            f"its decoder makes {model.hop_samples * FRAMES_PER_SECOND} samples a second, "
+            f"but its rate is given as {audio.sample_rate}"
+        )
+    return Architecture(audio, model)
+
+
+def _kernels(state: StateDict, layer: str) -> tuple[int, ...]:
+    """The taps of the numbered layers that match `layer`, in order."""
+    pattern = re.compile(layer + r"\.(weight|weight_v|parametrizations\.weight\.original1)")
+    taps = {int(match[1]): state[match[0]].shape[2] for match in map(pattern.fullmatch, state) if match}
+    return tuple(taps[number] for number in sorted(taps))
+
+
+def _stock_rate(state: StateDict, kernels: tuple[int, ...]) -> tuple[int, tuple[int, ...]]:
+    """No shape shows the first upsample rate, so only RVC's own decoders can be recognised."""
+    source_kernels = _kernels(state, r"dec\.noise_convs\.(\d+)")[:-1]
+    bins = state["enc_q.pre.weight"].shape[1] if "enc_q.pre.weight" in state else None
+    matches = {
+        (rate, rates)
+        for (_, rate), (rates, stock_kernels) in STOCK_DECODERS.items()
+        if stock_kernels == kernels
+        and bins in (None, _audio(rate, None).spectrogram_bins)
+        and source_kernels in ((), tuple(2 * math.prod(rates[stage:]) for stage in range(1, len(rates))))
+    }
+    if len(matches) != 1:
+        raise ValueError(
+            "its shapes don't tell its sample rate, and the config.json of its run is not beside it"
+        )
+    return matches.pop()
+
+
+@contextmanager
+def _explained(source: str) -> Iterator[None]:
+    """Any value here may be of any type, so every way of tripping over one gets the same plain refusal."""
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
+        if isinstance(error, ValidationError):
+            section = AudioConfig if error.title == AudioConfig.__name__ else ModelConfig
+            cause = "; ".join(problems(error, section).values())
+        else:
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        raise RvcError(
+            f"{source} does not describe an RVC network that can be built: {cause:.400}. "
+            "Use a complete file, as RVC or Applio wrote it."
+        ) from error

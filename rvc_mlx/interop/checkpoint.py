@@ -1,0 +1,154 @@
+"""Read RVC's and Applio's G_*.pth and D_*.pth: as a base to fine-tune, or as a run to continue."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rvc_mlx.errors import RvcError
+from rvc_mlx.interop.architecture import Architecture, check_vocoder, from_shapes
+from rvc_mlx.interop.kinds import Kind, kind_of
+from rvc_mlx.interop.networks import discriminator_from_torch, generator_from_torch
+from rvc_mlx.interop.pth import read_pth
+from rvc_mlx.interop.state import Tensors, check_finite, state_dict
+
+_SPEAKER_TABLE = "emb_g.weight"
+_VERSION_BY_CRITICS = {7: "v1", 9: "v2"}
+
+
+@dataclass(frozen=True)
+class OptimizerState:
+    """AdamW's moments by our parameter names, its count of updates, and its current rate."""
+
+    first_moments: Tensors
+    second_moments: Tensors
+    step: int
+    learning_rate: float
+
+
+@dataclass(frozen=True)
+class NetworkCheckpoint:
+    """`epoch` is the last one that was finished. A base has no optimizer, and may have no epoch (0)."""
+
+    weights: Tensors
+    epoch: int
+    optimizer: OptimizerState | None
+
+
+def read_checkpoint(
+    path: Path, kind: Kind, wanted: Architecture, *, optimizer: bool = True
+) -> NetworkCheckpoint:
+    """Read a `Kind.GENERATOR` or `Kind.DISCRIMINATOR` file for the network `wanted`, strictly."""
+    saved = read_pth(path, skip=() if optimizer else ("optimizer",))
+    if (found := kind_of(saved)) is not kind:
+        raise RvcError(
+            f"{path} is {found.value}, where {kind.value} is needed. "
+            "Give the generator (G_*.pth or f0G*.pth), then the discriminator (D_*.pth or f0D*.pth)."
+        )
+    state = state_dict(saved, str(path))
+    convert = (_generator_converter if kind is Kind.GENERATOR else _discriminator_converter)(
+        state, wanted, path
+    )
+    weights = convert(state)
+    check_finite(state, str(path))
+    moments = _optimizer_state(saved["optimizer"], state, convert, path) if "optimizer" in saved else None
+    epoch = saved.get("iteration")
+    return NetworkCheckpoint(weights, epoch if isinstance(epoch, int) and epoch > 0 else 0, moments)
+
+
+def _generator_converter(state: Tensors, wanted: Architecture, path: Path) -> Callable[[Tensors], Tensors]:
+    check_vocoder(state, None, str(path))
+
+    def convert(tensors: Tensors) -> Tensors:
+        table = tensors.get(_SPEAKER_TABLE)
+        if (
+            table is not None
+            and table.ndim == 2
+            and len(table)
+            and table.shape[1] == wanted.model.speaker_width
+        ):
+            # Bases differ in how many speakers they knew. Extra rows go; missing ones start as copies.
+            tensors = tensors | {_SPEAKER_TABLE: table[np.arange(wanted.model.speakers) % len(table)]}
+        try:
+            return generator_from_torch(
+                tensors, wanted.model, str(path), posterior_bins=wanted.audio.spectrogram_bins
+            )
+        except RvcError as error:
+            raise _mismatch(state, wanted, path) or error from None
+
+    return convert
+
+
+def _mismatch(state: Tensors, wanted: Architecture, path: Path) -> RvcError | None:
+    """Name both sides in a line, in place of a list of misshapen tensors, where the shapes allow it."""
+    try:
+        found = from_shapes(state, str(path))
+    except RvcError:
+        return None
+    theirs, ours = str(found), str(wanted)
+    if theirs == ours:
+        differing = [
+            name
+            for name, value in found.model
+            if name not in ("speakers", "resblock_dilations") and value != getattr(wanted.model, name)
+        ]
+        if not differing:
+            return None
+        theirs, ours = (
+            f"{side} ({', '.join(f'{name} {getattr(side.model, name)}' for name in differing[:3])})"
+            for side in (found, wanted)
+        )
+    return RvcError(
+        f"{path} is a generator for {theirs}, but the config is {ours}. Use a base and a config that match."
+    )
+
+
+def _discriminator_converter(
+    state: Tensors, wanted: Architecture, path: Path
+) -> Callable[[Tensors], Tensors]:
+    critics = len({tuple(key.split(".")[:2]) for key in state})
+    version = _VERSION_BY_CRITICS.get(critics, wanted.model.version)
+    if any(tensor.ndim == 4 and tensor.shape[3] > 1 for tensor in state.values()):
+        version = "Applio's RefineGAN (v3)"
+    if version != wanted.model.version:
+        raise RvcError(
+            f"{path} is a discriminator for {version}, but the config is {wanted}. "
+            "Use a base and a config that match."
+        )
+    return lambda tensors: discriminator_from_torch(tensors, wanted.model, str(path))
+
+
+def _optimizer_state(
+    saved: Any, state: Tensors, convert: Callable[[Tensors], Tensors], path: Path
+) -> OptimizerState | None:
+    """Entry i belongs to the i-th key of the file's own state dict, whose order differs between tools."""
+    if not saved:
+        return None
+    try:
+        entries, keys = saved["state"], list(state)
+        if not entries:
+            return None
+        rate = float(saved["param_groups"][0]["lr"])
+        step = max(int(np.asarray(entry["step"]).item()) for entry in entries.values())
+        # A parameter that never had a gradient has no entry.
+        first, second = (
+            {
+                key: entries[i][moment] if i in entries else np.zeros_like(state[key])
+                for i, key in enumerate(keys)
+            }
+            for moment in ("exp_avg", "exp_avg_sq")
+        )
+        fits = all(first[key].shape == second[key].shape == state[key].shape for key in keys)
+        if not (fits and 0 < rate < math.inf and step >= 0 and all((v >= 0).all() for v in second.values())):
+            raise ValueError("impossible values")
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        raise RvcError(
+            f"The optimizer state in {path} is not AdamW's for these weights. "
+            "Use an earlier checkpoint, or give the files to --base to start from their weights alone."
+        ) from error
+    for moments in (first, second):
+        check_finite(moments, f"The optimizer state in {path}")
+    return OptimizerState(convert(first), convert(second), step, rate)

@@ -1,0 +1,110 @@
+"""Every pretrained file that can be asked for by name, and where it is kept."""
+
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+UPSTREAM = "lj1995/VoiceConversionWebUI"
+APPLIO = "IAHispano/Applio"
+_FOLDER_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+
+
+@dataclass(frozen=True)
+class HubFile:
+    repo: str
+    path: str
+
+    @property
+    def needs_folder(self) -> bool:
+        """Whether only its folder tells it from other models, as in the transformers layout."""
+        return PurePosixPath(self.path).name in _FOLDER_WEIGHTS
+
+    @property
+    def paths(self) -> list[str]:
+        """What to download, the weights last."""
+        config = [str(PurePosixPath(self.path).with_name("config.json"))] if self.needs_folder else []
+        return [*config, self.path]
+
+    def local_paths(self) -> list[str]:
+        """Where a copy may lie under a user's folder: as on the hub, less any leading folders."""
+        parts = PurePosixPath(self.repo, self.path).parts
+        tails = ["/".join(parts[start:]) for start in range(len(parts) - self.needs_folder)]
+        if self.needs_folder:
+            return [str(PurePosixPath(tail).with_name(name)) for tail in tails for name in _FOLDER_WEIGHTS]
+        return tails
+
+
+@dataclass(frozen=True)
+class KnownFile:
+    """`mirrors` hold the same weights, best first. `aliases` are other places that people keep them."""
+
+    title: str
+    mirrors: tuple[HubFile, ...]
+    aliases: tuple[str, ...] = ()
+
+    def local_paths(self) -> list[str]:
+        """The most specific first, as v1 and v2 bases differ only by their folder."""
+        paths = dict.fromkeys(
+            [*(path for file in self.mirrors for path in file.local_paths()), *self.aliases]
+        )
+        return sorted(paths, key=lambda path: "/" not in path)
+
+
+def _in_folder(folder: str) -> tuple[str, ...]:
+    return tuple(f"{folder}/{name}" for name in _FOLDER_WEIGHTS)
+
+
+def _applio_encoder(folder: str) -> HubFile:
+    return HubFile(APPLIO, f"Resources/embedders/{folder}/pytorch_model.bin")
+
+
+ENCODERS = {
+    "contentvec": KnownFile(
+        "the ContentVec encoder",
+        (
+            HubFile(UPSTREAM, "hubert_base/pytorch_model.bin"),
+            _applio_encoder("contentvec"),
+            HubFile(UPSTREAM, "hubert_base.pt"),
+        ),
+        ("hubert/hubert_base.pt",),
+    ),
+    "wav2vec2": KnownFile(
+        "the wav2vec2 encoder",
+        (HubFile("facebook/wav2vec2-base-960h", "model.safetensors"),),
+        _in_folder("wav2vec2"),
+    ),
+    **{name: KnownFile(f"the {name} encoder", (_applio_encoder(name),)) for name in ("spin", "spin-v2")},
+    **{
+        name: KnownFile(f"the {name} encoder", (_applio_encoder(name.replace("-", "_")),), _in_folder(name))
+        for name in ("chinese-hubert-base", "japanese-hubert-base", "korean-hubert-base")
+    },
+}
+
+_TRACKERS = {
+    "rmvpe": KnownFile(
+        "the RMVPE pitch tracker",
+        (HubFile(UPSTREAM, "rmvpe.pt"), HubFile(APPLIO, "Resources/predictors/rmvpe.pt")),
+        ("rmvpe/rmvpe.pt",),
+    ),
+    "fcpe": KnownFile(
+        "the FCPE pitch tracker",
+        (HubFile(APPLIO, "Resources/predictors/fcpe.pt"),),
+        ("fcpe_c_v001.pt", "torchfcpe/assets/fcpe_c_v001.pt"),
+    ),
+}
+
+
+def _base(version: str, stem: str) -> KnownFile:
+    mirrors = [HubFile(UPSTREAM, f"{'pretrained' if version == 'v1' else 'pretrained_v2'}/{stem}.pth")]
+    if version == "v2" and stem.startswith("f0"):
+        mirrors.append(HubFile(APPLIO, f"Resources/pretrained_v2/{stem}.pth"))
+    return KnownFile(f"RVC's {version} base {stem}.pth", tuple(mirrors))
+
+
+_BASES = {
+    f"{version}/{kind}{rate}": _base(version, f"{kind}{rate}")
+    for version in ("v1", "v2")
+    for kind in ("f0G", "f0D", "G", "D")
+    for rate in ("32k", "40k", "48k")
+}
+
+KNOWN_FILES = ENCODERS | _TRACKERS | _BASES
