@@ -1,0 +1,105 @@
+"""RVC's generator: one class for v1 and v2, every rate, with or without pitch."""
+
+from typing import NamedTuple
+
+import mlx.core as mx
+import numpy as np
+from mlx import nn
+
+from rvc_mlx.config import ModelConfig
+from rvc_mlx.models.conv import Kernel
+from rvc_mlx.models.decoder import Decoder, excitation, reach_frames
+from rvc_mlx.models.flow import Flow, PosteriorEncoder
+from rvc_mlx.models.prior import PITCH_BINS, PriorEncoder
+
+PRIOR_NOISE_SCALE = 0.66666
+PITCH_LOW_HZ, PITCH_HIGH_HZ = 50, 1100
+DECODE_WINDOW_FRAMES = 500
+
+
+def pitch_bins(f0_hz: np.ndarray) -> np.ndarray:
+    """Quantise pitch on a mel scale to 1..255; unvoiced frames get 1."""
+    mel, low, high = (
+        np.log1p(np.asarray(hz, np.float64) / 700) for hz in (f0_hz, PITCH_LOW_HZ, PITCH_HIGH_HZ)
+    )
+    scaled = 1 + (PITCH_BINS - 2) * (mel - low) / (high - low)
+    return np.rint(np.clip(scaled, 1, PITCH_BINS - 1)).astype(np.int32)
+
+
+class Latents(NamedTuple):
+    """The two encoders' views of a batch, each (B, T, latent) in float32."""
+
+    posterior: mx.array
+    flowed: mx.array
+    prior_mean: mx.array
+    prior_log_scale: mx.array
+    posterior_log_scale: mx.array
+
+
+class Synthesizer(nn.Module):
+    """Without `posterior_bins` there is no posterior encoder, which only training needs."""
+
+    def __init__(self, config: ModelConfig, *, posterior_bins: int | None = None) -> None:
+        super().__init__()
+        self._config = config
+        self.speakers = nn.Embedding(config.speakers, config.speaker_width)
+        self.speakers.weight = mx.random.normal(self.speakers.weight.shape)
+        self.prior = PriorEncoder(config)
+        if posterior_bins is not None:
+            self.posterior = PosteriorEncoder(config, posterior_bins)
+        self.flow = Flow(config)
+        self.decoder = Decoder(config)
+
+    def fold_weight_norm(self) -> None:
+        """Multiply gains and directions out once. The network can't be trained or saved afterwards."""
+        for module in self.modules():
+            if isinstance(module, Kernel):
+                module.fold_weight_norm()
+        mx.eval(self.parameters())
+
+    def encode(
+        self,
+        content: mx.array,
+        bins: mx.array,
+        spectrogram: mx.array,
+        mask: mx.array,
+        speaker: mx.array,
+        noise: mx.array,
+    ) -> Latents:
+        """The training pass up to the decoder. `speaker` is (B, 1, width) and `noise` (B, T, latent)."""
+        prior_mean, prior_log_scale = self.prior(content, bins, mask)
+        mean, log_scale = self.posterior(spectrogram, mask, speaker)
+        latent = (mean + noise * mx.exp(log_scale)) * mask
+        return Latents(latent, self.flow(latent, mask, speaker), prior_mean, prior_log_scale, log_scale)
+
+    def synthesize(
+        self,
+        content: np.ndarray,
+        f0_hz: np.ndarray,
+        speaker: int,
+        prior_noise: np.ndarray,
+        source_noise: np.ndarray,
+    ) -> np.ndarray:
+        """Content (T, width) and pitch (T,) to audio (T*hop,).
+
+        The noises are unit normal, (T, latent) and (T*hop,). A voice without pitch ignores `f0_hz`.
+        """
+        features, pitch, epsilon, noise = (
+            mx.array(np.asarray(values, np.float32))[None]
+            for values in (content, f0_hz, prior_noise, source_noise)
+        )
+        mask = mx.ones((1, len(content), 1))
+        identity = self.speakers(mx.array([[speaker]]))
+        mean, log_scale = self.prior(features, mx.array(pitch_bins(f0_hz))[None], mask)
+        latent = self.flow.inverse(mean + PRIOR_NOISE_SCALE * mx.exp(log_scale) * epsilon, mask, identity)
+        return self._decode_in_windows(latent, excitation(pitch, noise), identity)
+
+    def _decode_in_windows(self, latent: mx.array, excited: mx.array, speaker: mx.array) -> np.ndarray:
+        """The same audio as one pass, in bounded memory and in GPU work too short for the watchdog."""
+        hop, reach = self._config.hop_samples, reach_frames(self._config)
+        pieces = []
+        for start in range(0, latent.shape[1], DECODE_WINDOW_FRAMES):
+            first, last = max(start - reach, 0), start + DECODE_WINDOW_FRAMES + reach
+            audio = self.decoder(latent[:, first:last], excited[:, first * hop : last * hop], speaker)
+            pieces.append(np.array(audio[0])[(start - first) * hop :][: DECODE_WINDOW_FRAMES * hop])
+        return np.concatenate(pieces)

@@ -1,0 +1,135 @@
+import mlx.core as mx
+import numpy as np
+import pytest
+
+from rvc_mlx import RvcError
+from rvc_mlx.config import ModelConfig, load_config
+from rvc_mlx.models import prior, synthesizer
+from rvc_mlx.models.activations import leaky_relu
+from rvc_mlx.models.decoder import excitation
+from rvc_mlx.models.synthesizer import PRIOR_NOISE_SCALE, Synthesizer
+from rvc_mlx.models.weights import load_weights, parameter_shapes, to_numpy
+from tests.support.networks import assert_matches, channels_last, recipe_generator
+from tests.support.recipe import golden
+
+TINY = {"latent_width": 8, "hidden_width": 8, "ffn_width": 8, "layers": 1, "decoder_width": 16}
+
+
+def synthesize(network, data):
+    f0_hz = data["f0"][0] if "f0" in data else np.zeros(data["lengths"][0])
+    noise = data["noise_source"][0] if "f0" in data else np.zeros(data["audio"].size)
+    return network.synthesize(data["phone"][0], f0_hz, int(data["sid"][0]), data["noise_prior"][0].T, noise)
+
+
+def test_a_clip_shorter_than_the_attention_window_matches_rvc():
+    data = golden("infer_v2_40k_short")
+    network = recipe_generator("v2_40k")
+    network.fold_weight_norm()
+    assert_matches(synthesize(network, data), data["audio"][0], 1e-4)
+
+
+def intermediates(network, data):
+    mask = mx.ones((1, int(data["lengths"][0]), 1))
+    content, bins = mx.array(data["phone"]), mx.array(data.get("pitch", 0))
+    speaker = network.speakers(mx.array(data["sid"]))[:, None]
+    seen = {"enc_in": network.prior.embed(content, bins, mask)}
+    seen["attn0"] = network.prior.layers[0].attention(seen["enc_in"], mask)
+    seen["enc_out"] = seen["enc_in"]
+    for layer in network.prior.layers:
+        seen["enc_out"] = layer(seen["enc_out"], mask)
+    seen["m_p"], seen["logs_p"] = network.prior(content, bins, mask)
+    seen["z_p"] = seen["m_p"] + PRIOR_NOISE_SCALE * mx.exp(seen["logs_p"]) * channels_last(
+        data["noise_prior"]
+    )
+    seen["z"] = network.flow.inverse(seen["z_p"], mask, speaker)
+    seen["conv_pre"] = network.decoder.input(seen["z"])
+    x, source = seen["conv_pre"] + network.decoder.condition(speaker), None
+    if "f0" in data:
+        source = network.decoder.shape_source(
+            excitation(mx.array(data["f0"]), mx.array(data["noise_source"]))
+        )
+        seen["source"] = source[..., 0]
+    for index, stage in enumerate(network.decoder.stages):
+        mixed = seen[f"up{index}"] = stage.upsample(leaky_relu(x))
+        if source is not None:
+            seen[f"noise_conv{index}"] = stage.source(source)
+            mixed = mixed + seen[f"noise_conv{index}"]
+        seen[f"res{index}"] = stage.blocks[0](mixed)
+        x = stage(x, source)
+    return seen
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["v1_32k", "v1_40k", "v1_48k", "v2_32k", "v2_40k", "v2_48k", "v2_40k_nof0"])
+def test_every_stage_of_every_generator_matches_rvc(name, shared):
+    data = dict(np.load(shared / "golden" / f"infer_{name}.npz"))
+    network = recipe_generator(name)
+    for key, value in intermediates(network, data).items():
+        assert_matches(value, data[key], 1e-4, key)
+    assert_matches(synthesize(network, data), data["audio"][0], 1e-4)
+
+
+@pytest.mark.slow
+def test_decoding_only_the_tail_matches_rvcs_streaming_pass(shared):
+    data = np.load(shared / "golden" / "infer_v2_40k_stream.npz")
+    network = recipe_generator("v2_40k")
+    head, length = int(data["skip_head"]), int(data["return_length"])
+    mask, speaker = mx.ones((1, 60, 1)), network.speakers(mx.array(data["sid"]))[:, None]
+    mean, log_scale = network.prior(mx.array(data["phone"]), mx.array(data["pitch"]), mask)
+    tail = slice(head - 24, None)
+    drawn = mean[:, tail] + PRIOR_NOISE_SCALE * mx.exp(log_scale[:, tail]) * channels_last(
+        data["noise_prior"]
+    )
+    latent = network.flow.inverse(drawn, mask[:, tail], speaker)[:, 24 : 24 + length]
+    excited = excitation(mx.array(data["f0"][:, head : head + length]), mx.array(data["noise_source"]))
+    assert_matches(network.decoder(latent, excited, speaker), data["audio"], 1e-4)
+
+
+def test_parameter_counts():
+    def count(config):
+        network = Synthesizer(config.model, posterior_bins=config.audio.spectrogram_bins)
+        return sum(np.prod(shape) for shape in parameter_shapes(network).values())
+
+    assert count(load_config("40k.yaml")) == 36_458_818
+    assert round(count(load_config("small.yaml")) / 1e6, 1) == 2.8
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"resblock": 2}, {"upsample_rates": (7, 3, 3), "upsample_kernels": (14, 6, 7)}],
+    ids=["stock", "resblock-2", "odd-rates"],
+)
+def test_blocks_and_windows_give_the_audio_of_one_pass(settings, monkeypatch):
+    config = ModelConfig(**TINY | settings)
+    mx.random.seed(0)
+    network, rng, frames = Synthesizer(config), np.random.default_rng(0), 90
+    inputs = (rng.normal(size=(frames, 768)), np.linspace(90, 400, frames), 1, rng.normal(size=(frames, 8)))
+    noise = rng.normal(size=frames * config.hop_samples)
+    whole = network.synthesize(*inputs, noise)
+    monkeypatch.setattr(prior, "QUERY_BLOCK", 7)
+    monkeypatch.setattr(synthesizer, "DECODE_WINDOW_FRAMES", 20)
+    assert whole.shape == noise.shape
+    np.testing.assert_allclose(network.synthesize(*inputs, noise), whole, atol=1e-6)
+
+
+def test_the_sine_keeps_its_phase_for_ten_minutes():
+    frames, hop, f0_hz = 60_000, 8, np.float32(123.4)
+    sine = np.array(excitation(mx.full((1, frames), f0_hz), mx.zeros((1, frames * hop))))[0]
+    expected = 0.1 * np.sin(2 * np.pi * float(f0_hz) * np.arange(1, frames * hop + 1) / (100 * hop))
+    assert np.abs(sine - expected).max() < 0.003
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        (lambda weights: weights.pop("decoder.output.weight"), "lacks decoder.output.weight"),
+        (lambda weights: weights.update(stray=np.zeros(1)), "unknown stray"),
+        (lambda weights: weights.update({"decoder.input.bias": np.zeros(3)}), r"decoder.input.bias \(3,\)"),
+    ],
+)
+def test_weights_load_strictly(change, named):
+    network = Synthesizer(ModelConfig(**TINY))
+    weights = to_numpy(network)
+    change(weights)
+    with pytest.raises(RvcError, match=named):
+        load_weights(network, weights, "the file")
