@@ -1,15 +1,10 @@
-"""Streams of sample blocks, the form in which every stage passes sound on, and the limits on them."""
+"""Streams of sample blocks, the form in which every stage passes sound on."""
 
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 BLOCK_SAMPLES = 1 << 16
-
-MAX_HOURS = 12
-MAX_CHANNELS = 64
-MIN_RATE = 4000
-MAX_RATE = 768_000
 
 Blocks = Iterable[np.ndarray]
 

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from rvc_mlx import events
-from rvc_mlx.audio.blocks import MAX_RATE, MIN_RATE, join
+from rvc_mlx.audio.blocks import join
 from rvc_mlx.audio.decoding import AudioReader
 from rvc_mlx.audio.encoding import write_audio
-from rvc_mlx.config.convert import BitDepth
+from rvc_mlx.config.convert import MAX_RATE, MIN_RATE, BitDepth
 from rvc_mlx.errors import RvcError
 
 

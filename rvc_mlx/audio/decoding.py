@@ -10,10 +10,13 @@ from pathlib import Path
 import av
 import numpy as np
 
-from rvc_mlx.audio.blocks import BLOCK_SAMPLES, MAX_CHANNELS, MAX_HOURS, MAX_RATE, MIN_RATE, rechunk
-from rvc_mlx.audio.resampling import resample_blocks
+from rvc_mlx.audio.blocks import BLOCK_SAMPLES, join, rechunk
+from rvc_mlx.audio.resampling import fit_length, resample_blocks
+from rvc_mlx.config.convert import MAX_RATE, MIN_RATE
 from rvc_mlx.errors import RvcError
 
+MAX_HOURS = 12
+MAX_CHANNELS = 64
 # Left to itself FFmpeg also follows playlists, which name other files and network addresses.
 CONTAINERS = (
     "aac,ac3,aiff,amr,ape,asf,au,avi,caf,dts,eac3,flac,flv,matroska,mov,mp3,mpeg,mpegts,mxf,"
@@ -23,6 +26,9 @@ FULL_SCALE = 0.99  # Low enough to take in the largest 8-bit sample.
 UNUSED_CHANNEL_POWER = 1e-3
 CANCELLED_POWER = 0.2
 MAX_PADDING_SAMPLES = 4096
+# FFmpeg cuts too much or too little from the end of these, so its trimming is switched off and the
+# stated length used. The values are the packets at the start that hold no sound.
+MISTRIMMED = {("ogg", "vorbis"): 1, ("caf", "alac"): 0}
 
 
 class NoSound(RvcError):
@@ -85,8 +91,8 @@ def open_sound(path: Path) -> Iterator[tuple[av.container.InputContainer, av.Aud
 
 
 def _stated_samples(container: av.container.InputContainer, stream: av.AudioStream) -> int | None:
-    """The length of an MP4's sound without the padding that fills its last packet."""
-    if "mp4" not in container.format.name:
+    """The length of the sound without the padding of its last packet, where FFmpeg does not heed it."""
+    if "mp4" not in container.format.name and (container.format.name, stream.name) not in MISTRIMMED:
         return None
     with suppress(KeyError, IndexError, ValueError):
         return int(container.metadata["iTunSMPB"].split()[3], 16)  # Where Apple's encoder states it.
@@ -134,13 +140,19 @@ class AudioReader:
             self.facts = AudioFacts(stream.rate, stream.channels, stream.codec_context.name)
             self._check_shape(stream.rate, stream.channels)
             self._stated_samples = _stated_samples(container, stream)
-            self._check_length(self._plausible_seconds(container, stream))
+            self._check_claimed_length(container, stream)
 
-    def _plausible_seconds(self, container: av.container.InputContainer, stream: av.AudioStream) -> float:
-        """The header's duration, for the codecs where a streamed file's placeholder can't inflate it."""
+    def _check_claimed_length(self, container: av.container.InputContainer, stream: av.AudioStream) -> None:
+        """Refuse an overlong file without decoding it. A streamed file's header may overstate its length."""
+        if (container.duration or 0) / av.time_base <= MAX_HOURS * 3600:
+            return
         if stream.codec_context.name.startswith("pcm_") and stream.bit_rate:
-            return 8 * self.path.stat().st_size / stream.bit_rate if len(container.streams) == 1 else 0
-        return (container.duration or 0) / av.time_base if container.format.name != "wav" else 0
+            self._check_length(8 * self.path.stat().st_size / stream.bit_rate)
+            return
+        ticks, tick_seconds = 0, float(stream.time_base or 0)
+        for packet in filter(None, self._packets(container, stream)):
+            ticks += packet.duration or 0
+            self._check_length(ticks * tick_seconds)
 
     def _check_shape(self, rate: int, channels: int) -> None:
         if not rate or not channels:
@@ -171,7 +183,10 @@ class AudioReader:
         self.facts.skipped_packets = 0
         seconds = lost_seconds = 0.0
         with open_sound(self.path) as (container, stream):
-            for packet in self._packets(container, stream):
+            priming_packets = MISTRIMMED.get((container.format.name, stream.name))
+            if priming_packets is not None:
+                stream.codec_context.options = {"flags2": "+skip_manual"}
+            for index, packet in enumerate(self._packets(container, stream)):
                 try:
                     frames = stream.codec_context.decode(packet)
                 except av.FFmpegError:
@@ -179,7 +194,7 @@ class AudioReader:
                         self.facts.skipped_packets += 1
                         lost_seconds += min(float((packet.duration or 0) * (stream.time_base or 0)), 1)
                     continue
-                for frame in frames:
+                for frame in frames if index >= (priming_packets or 0) else ():
                     self._check_shape(frame.rate, frame.layout.nb_channels)
                     values = _as_float(frame)
                     gap = round(lost_seconds * frame.rate) if seconds else 0
@@ -232,9 +247,9 @@ class AudioReader:
                 facts.samples += len(held) - MAX_PADDING_SAMPLES
                 yield held[:-MAX_PADDING_SAMPLES]
                 held = held[-MAX_PADDING_SAMPLES:]
-        padding = facts.samples + len(held) - (self._stated_samples or math.inf)
-        if 0 < padding < min(MAX_PADDING_SAMPLES, len(held)):
-            held = held[: -int(padding)]
+        rest = (self._stated_samples or 0) - facts.samples
+        if len(held) and rest > 0 and abs(rest - len(held)) < MAX_PADDING_SAMPLES:
+            held = join(fit_length([held], rest))
         facts.samples += len(held)
         if facts.non_finite_samples and not facts.peak:
             raise RvcError(f"{self.path} holds NaN or infinite values and no sound. Export it again.")

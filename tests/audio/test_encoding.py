@@ -1,0 +1,86 @@
+import time
+
+import numpy as np
+import pytest
+import soundfile
+
+from rvc_mlx import Audio, RvcError
+from rvc_mlx.audio import resample, write_audio
+from rvc_mlx.audio.encoding import FORMATS
+from tests.support.sounds import rms, vowel
+
+SOUND = Audio(vowel(220, 0.500275, 40000), 40000)
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_every_format_keeps_the_length_and_the_timing(tmp_path, suffix):
+    SOUND.save(tmp_path / f"a:é{suffix.upper()}")
+    loaded = Audio.load(tmp_path / f"a:é{suffix.upper()}")
+    assert loaded.sample_rate == {".mp3": 44100, ".m4a": 44100, ".opus": 48000}.get(suffix, 40000)
+    assert rms(loaded.samples - resample(SOUND.samples, 40000, loaded.sample_rate)) < 0.01
+
+
+def test_the_same_samples_give_the_same_bytes_a_second_later(tmp_path):
+    def write_all():
+        SOUND.save(tmp_path / "float.wav", bit_depth="float")
+        for suffix in FORMATS:
+            SOUND.save(tmp_path / f"a{suffix}")
+        return {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+
+    first = write_all()
+    time.sleep(1)
+    assert write_all() == first
+
+
+@pytest.mark.parametrize(
+    ("name", "depth", "subtype", "error"),
+    [
+        ("a.wav", 16, "PCM_16", 2**-16),
+        ("a.wav", 24, "PCM_24", 2**-24),
+        ("a.wav", "float", "FLOAT", 0),
+        ("a.flac", 16, "PCM_16", 2**-16),
+        ("a.flac", 24, "PCM_24", 2**-24),
+        ("a.ogg", 16, "VORBIS", 0.1),
+    ],
+)
+def test_another_reader_agrees(tmp_path, name, depth, subtype, error):
+    SOUND.save(tmp_path / name, bit_depth=depth)
+    assert soundfile.info(tmp_path / name).subtype == subtype
+    assert np.abs(soundfile.read(tmp_path / name)[0] - SOUND.samples).max() <= error
+
+
+def test_clipping_is_announced_and_does_not_wrap(tmp_path, notices):
+    Audio(np.array([2.0, -2.0]), 8000).save(tmp_path / "a.wav")
+    assert soundfile.read(tmp_path / "a.wav", dtype="int16")[0].tolist() == [32767, -32768]
+    assert "clipped" in notices[0].text
+
+
+@pytest.mark.parametrize("suffix", [".wav", ".ogg"])
+def test_a_failure_midway_leaves_the_old_file(tmp_path, suffix):
+    def blocks():
+        yield np.zeros(100_000, np.float32)
+        raise OSError(28, "No space left on device")
+
+    path = tmp_path / f"a{suffix}"
+    path.write_text("old")
+    with pytest.raises(RvcError, match="No space"):
+        write_audio(path, blocks(), 40000)
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize(
+    ("attempt", "cause"),
+    [
+        (lambda folder: SOUND.save(folder / "a.xyz"), "End its name with .wav"),
+        (lambda folder: SOUND.save(folder / "a.flac", bit_depth="float"), "use 16 or 24"),
+        (lambda folder: Audio(np.zeros(0), 8000).save(folder / "a.wav"), "no samples"),
+        (lambda folder: Audio(np.zeros((2, 9)), 8000), "mono"),
+        (lambda folder: Audio(np.zeros(9, np.int16), 8000), "floats"),
+        (lambda folder: Audio(np.array([np.nan]), 8000), "NaN"),
+        (lambda folder: Audio(np.zeros(9), 0), "sample rate"),
+    ],
+)
+def test_refusals(tmp_path, attempt, cause):
+    with pytest.raises(RvcError, match=cause):
+        attempt(tmp_path)
+    assert not list(tmp_path.iterdir())
