@@ -1,0 +1,39 @@
+"""The pitch tracker that needs no download: SwiftF0, whose weights come with its package."""
+
+import os
+
+import numpy as np
+
+from rvc_mlx.analysis.files import SAMPLE_RATE
+
+HOP_SAMPLES = 160
+# A stretch is voiced if it stays above the lower confidence and somewhere reaches the higher. With the
+# higher alone, vowels lose their soft ends; with the lower alone, hisses gain a pitch.
+SURE, PLAUSIBLE = 0.5, 0.3
+WORKING_PEAK, MAX_GAIN = 0.5, 100
+
+
+def _voiced(confidence: np.ndarray) -> np.ndarray:
+    plausible = confidence >= PLAUSIBLE
+    stretch = np.cumsum(~plausible)
+    return plausible & np.isin(stretch, stretch[confidence >= SURE])
+
+
+class SwiftF0:
+    def __init__(self) -> None:
+        # ONNX Runtime reports its use to Microsoft unless this is set before it is imported.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        import swift_f0
+
+        self._detector = swift_f0.SwiftF0(threads=1, spin=False)
+
+    def __call__(self, samples: np.ndarray) -> np.ndarray:
+        """(N,) at 16 kHz to f0 in Hz, (N // 160 + 1,), 0 where unvoiced. Its own frames are 16 ms."""
+        gain = WORKING_PEAK / max(float(np.abs(samples).max()), WORKING_PEAK / MAX_GAIN)
+        found = self._detector.detect(samples * gain, SAMPLE_RATE)
+        seconds = np.arange(len(samples) // HOP_SAMPLES + 1) * HOP_SAMPLES / SAMPLE_RATE
+        voiced = _voiced(found.confidence)
+        if not voiced.any():
+            return np.zeros(len(seconds), np.float32)
+        f0_hz = np.exp(np.interp(seconds, found.timestamps[voiced], np.log(found.pitch_hz[voiced])))
+        return np.where(np.interp(seconds, found.timestamps, voiced) >= 0.5, f0_hz, 0).astype(np.float32)

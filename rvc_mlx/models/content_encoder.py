@@ -1,0 +1,179 @@
+"""The HuBERT-base architecture, which ContentVec and wav2vec2-base share: 16 kHz audio to content at 50 Hz.
+
+One clip at a time, with no batch axis: the first layer normalises over time, so padding a batch would
+change every frame. The convolutions are matrix products, which are quick on both devices.
+"""
+
+import functools
+from dataclasses import dataclass
+
+import mlx.core as mx
+import numpy as np
+from mlx import nn
+
+from rvc_mlx.models.device import on_gpu
+
+KERNELS = (10, 3, 3, 3, 3, 2, 2)
+STRIDES = (5, 2, 2, 2, 2, 2, 2)
+WINDOW_SAMPLES = 400
+HOP_SAMPLES = 320
+EPSILON = 1e-5
+# The first layer holds 6.5 MB for each second of audio, so the front end runs a block at a time.
+BLOCK_FRAMES = 200
+TAPS_PER_PRODUCT = 16
+
+# erf(z) is z·P(z²)/Q(z²) to float32's precision on [-4, 4], and ±1 beyond. Highest power first.
+_ERF_P = (
+    -2.72614225801306e-10, 2.77068142495902e-08, -2.10102402082508e-06, -5.69250639462346e-05,
+    -7.34990630326855e-04, -2.95459980854025e-03, -1.60960333262415e-02,
+)  # fmt: skip
+_ERF_Q = (
+    -1.45660718464996e-05, -2.13374055278905e-04, -1.68282697438203e-03, -7.37332916720468e-03,
+    -1.42647390514189e-02,
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class EncoderShape:
+    """Sizes of an encoder. The defaults are HuBERT-base's."""
+
+    conv_width: int = 512
+    width: int = 768
+    attention_width: int = 768
+    heads: int = 12
+    ffn_width: int = 3072
+    layers: int = 12
+    position_taps: int = 128
+    position_groups: int = 16
+    projected_width: int | None = None
+
+
+def _polynomial(coefficients: tuple[float, ...], x: mx.array) -> mx.array:
+    return functools.reduce(lambda total, c: total * x + c, coefficients[1:], mx.array(coefficients[0]))
+
+
+@functools.partial(mx.compile, shapeless=True)
+def _rational_gelu(x: mx.array) -> mx.array:
+    z = mx.clip(x * 0.5**0.5, -4, 4)
+    square = z * z
+    return 0.5 * x * (1 + z * _polynomial(_ERF_P, square) / _polynomial(_ERF_Q, square))
+
+
+def gelu(x: mx.array) -> mx.array:
+    """The exact GELU. On the CPU, MLX's own erf would take longer than all the encoder's matrix products."""
+    return nn.gelu(x) if on_gpu() else _rational_gelu(x)
+
+
+def _windows(x: mx.array, taps: int, stride: int) -> mx.array:
+    """(T, C) to its overlapping windows, ((T - taps) // stride + 1, taps·C)."""
+    length, channels = x.shape
+    return mx.as_strided(x, ((length - taps) // stride + 1, taps * channels), (stride * channels, 1))
+
+
+class FrontEnd(nn.Module):
+    """Seven strided convolutions: samples to one vector per 20 ms."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.convs = [mx.zeros((width, taps, width if i else 1)) for i, taps in enumerate(KERNELS)]
+        self.gain = mx.ones(width)
+        self.shift = mx.zeros(width)
+
+    def _first_layer(self, samples: np.ndarray) -> tuple[mx.array, mx.array]:
+        """Weight (C, taps) and bias of the first convolution with its norm over time folded in.
+
+        The layer is linear, so each channel's mean and variance follow from those of the input windows.
+        That needs float64: the channels that listen to high frequencies are small differences.
+        """
+        windows = np.lib.stride_tricks.sliding_window_view(samples, KERNELS[0])[:: STRIDES[0]]
+        centre = windows.mean(axis=0, dtype=np.float64)
+        centred = windows - centre
+        weight = np.array(self.convs[0][:, :, 0], dtype=np.float64)
+        variance = ((weight @ (centred.T @ centred / len(centred))) * weight).sum(axis=1)
+        weight *= (np.array(self.gain) / np.sqrt(variance + EPSILON))[:, None]
+        return mx.array(weight), self.shift - mx.array(weight @ centre)
+
+    def __call__(self, samples: np.ndarray) -> mx.array:
+        """(N,) to ((N - 400) // 320 + 1, C)."""
+        weight, bias = self._first_layer(samples)
+        step = BLOCK_FRAMES * HOP_SAMPLES
+        blocks = []
+        for start in range(0, len(samples) - WINDOW_SAMPLES + 1, step):
+            x = mx.array(samples[start : start + step + WINDOW_SAMPLES - HOP_SAMPLES, None])
+            x = gelu(mx.addmm(bias, _windows(x, KERNELS[0], STRIDES[0]), weight.T))
+            for conv, taps, stride in zip(self.convs[1:], KERNELS[1:], STRIDES[1:], strict=True):
+                x = gelu(_windows(x, taps, stride) @ conv.flatten(1).T)
+            mx.eval(x)
+            blocks.append(x)
+        return mx.concatenate(blocks)
+
+
+class PositionConv(nn.Module):
+    """A long grouped convolution that tells each frame where it stands among its neighbours."""
+
+    def __init__(self, width: int, taps: int, groups: int) -> None:
+        super().__init__()
+        self.weight = mx.zeros((width, taps, width // groups))
+        self.bias = mx.zeros(width)
+
+    def __call__(self, x: mx.array) -> mx.array:
+        """(T, C) to (T, C). Windows of a few taps are unfolded once and serve every run of taps."""
+        length = x.shape[0]
+        width, taps, channels = self.weight.shape
+        groups, run = width // channels, int(np.gcd(taps, TAPS_PER_PRODUCT))
+        padded = mx.pad(x, ((taps // 2, taps // 2), (0, 0))).reshape(-1, groups, channels).swapaxes(0, 1)
+        rows = padded.shape[1]
+        windows = mx.contiguous(
+            mx.as_strided(padded, (groups, rows - run + 1, run * channels), (rows * channels, channels, 1))
+        )
+        weight = self.weight.reshape(groups, channels, taps // run, run * channels)
+        y = self.bias.reshape(groups, 1, channels)
+        for i in range(taps // run):
+            y = y + windows[:, i * run : i * run + length] @ weight[:, :, i].swapaxes(1, 2)
+        return gelu(y.swapaxes(0, 1).reshape(length, width))
+
+
+class Layer(nn.Module):
+    """A transformer layer, normalised after each residual sum."""
+
+    def __init__(self, shape: EncoderShape) -> None:
+        super().__init__()
+        self.heads = shape.heads
+        self.query = nn.Linear(shape.width, shape.attention_width)
+        self.key = nn.Linear(shape.width, shape.attention_width)
+        self.value = nn.Linear(shape.width, shape.attention_width)
+        self.out = nn.Linear(shape.attention_width, shape.width)
+        self.attention_norm = nn.LayerNorm(shape.width, EPSILON)
+        self.expand = nn.Linear(shape.width, shape.ffn_width)
+        self.contract = nn.Linear(shape.ffn_width, shape.width)
+        self.ffn_norm = nn.LayerNorm(shape.width, EPSILON)
+
+    def __call__(self, x: mx.array) -> mx.array:
+        length = x.shape[0]
+        query, key, value = (
+            linear(x).reshape(1, length, self.heads, -1).swapaxes(1, 2)
+            for linear in (self.query, self.key, self.value)
+        )
+        heard = mx.fast.scaled_dot_product_attention(query, key, value, scale=query.shape[-1] ** -0.5)
+        x = self.attention_norm(x + self.out(heard.swapaxes(1, 2).reshape(length, -1)))
+        return self.ffn_norm(x + self.contract(gelu(self.expand(x))))
+
+
+class ContentEncoder(nn.Module):
+    def __init__(self, shape: EncoderShape) -> None:
+        super().__init__()
+        self.front_end = FrontEnd(shape.conv_width)
+        self.front_norm = nn.LayerNorm(shape.conv_width, EPSILON)
+        self.widen = nn.Linear(shape.conv_width, shape.width)
+        self.position = PositionConv(shape.width, shape.position_taps, shape.position_groups)
+        self.position_norm = nn.LayerNorm(shape.width, EPSILON)
+        self.layers = [Layer(shape) for _ in range(shape.layers)]
+        self.projection = nn.Linear(shape.width, shape.projected_width) if shape.projected_width else None
+
+    def __call__(self, samples: np.ndarray) -> mx.array:
+        """At least 400 float32 samples at 16 kHz, (N,), to the last layer's output, (frames, width)."""
+        x = self.widen(self.front_norm(self.front_end(samples)))
+        x = self.position_norm(x + self.position(x))
+        for layer in self.layers:
+            x = layer(x)
+        return x if self.projection is None else self.projection(x)

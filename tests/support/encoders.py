@@ -1,0 +1,41 @@
+"""A content encoder with HuBERT's layout and 768 outputs, small enough for any test (about 6 MB)."""
+
+import json
+
+import numpy as np
+
+from tests.support.recipe import manifest, shape_of
+
+CONV_WIDTH, INNER_WIDTH = 16, 16
+
+
+def _tiny_shape(key, shape):
+    if "pos_conv_embed.conv.weight" in key:
+        return (1, 1, 16) if key.endswith("_g") else (768, 4, 16)
+    if any(f".{name}_proj." in key for name in "qkv"):
+        return (INNER_WIDTH, *shape[1:])
+    if key.endswith("out_proj.weight"):
+        return (768, INNER_WIDTH)
+    return tuple({512: CONV_WIDTH, 3072: INNER_WIDTH}.get(size, size) for size in shape)
+
+
+def tiny_encoder_tensors(seed=0):
+    """Twelve layers and the final projection, under transformers' names."""
+    random = np.random.default_rng(seed)
+    tensors = {}
+    for row in manifest("contentvec"):
+        shape = _tiny_shape(row["key"], shape_of(row))
+        std = float(row["std"]) * np.sqrt(np.prod(shape_of(row)[1:]) / np.prod(shape[1:]))
+        tensors[row["key"]] = (float(row["mean"]) + std * random.standard_normal(shape)).astype(np.float32)
+    return tensors
+
+
+def tiny_encoder(folder, seed=0):
+    """Write the encoder as a transformers folder, and return it. Pass it as --encoder."""
+    import mlx.core as mx
+
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "config.json").write_text(json.dumps({"model_type": "hubert", "num_attention_heads": 2}))
+    tensors = {key: mx.array(tensor) for key, tensor in tiny_encoder_tensors(seed).items()}
+    mx.save_safetensors(str(folder / "model.safetensors"), tensors)
+    return folder
