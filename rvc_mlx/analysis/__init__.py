@@ -1,7 +1,7 @@
 """Audio at 16 kHz to what a voice listens to: content features and pitch."""
 
 from rvc_mlx.analysis.content import Encoder, choose_encoder, encoder_name, encoder_spec, load_encoder
-from rvc_mlx.analysis.files import AUTO, SAMPLE_RATE
+from rvc_mlx.analysis.files import AUTO, SAMPLE_RATE, file_digest
 from rvc_mlx.analysis.pitch import BUILT_IN, Tracker, TrackerSpec, choose_tracker, load_tracker, tracker_name
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "choose_tracker",
     "encoder_name",
     "encoder_spec",
+    "file_digest",
     "load_encoder",
     "load_tracker",
     "tracker_name",

@@ -21,6 +21,8 @@ def name_or_path(choice: str, names: Collection[str]) -> str:
 
 
 def file_digest(path: Path) -> str:
+    if not os.path.isfile(path):  # noqa: PTH113 (Opening a pipe would wait for ever.)
+        raise RvcError(f"{path} is not a file, or is a link to one that is gone. Remove or replace it.")
     try:
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()

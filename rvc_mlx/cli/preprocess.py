@@ -1,0 +1,58 @@
+import shlex
+from pathlib import Path
+
+from rvc_mlx.cli.common import DEFAULTS, Common, Result
+
+
+def command(
+    folder: Path,
+    /,
+    *,
+    name: str | None = None,
+    config: str | None = None,
+    encoder: str | None = None,
+    f0: str | None = None,
+    speakers: bool = False,
+    common: Common = DEFAULTS,
+) -> Result:
+    """Turn a folder of recordings into a dataset to train on.
+
+    Cuts the audio into clips, extracts content and pitch, and reports on what it found.
+    Run it again after changing the folder: only what changed is redone.
+
+    Args:
+        folder: Recordings in any common format, at any depth; or an RVC or Applio experiment folder.
+        name: The voice's name. By default the folder's, or that of its only sub-folder.
+        config: A YAML file or a shipped preset, for the sample rate and features. By default 40k.yaml.
+        encoder: Content encoder: auto, contentvec, wav2vec2, one of Applio's by name, or a path.
+        f0: Pitch tracker: auto, rmvpe, fcpe, swiftf0 (needs no download), or a path.
+        speakers: Treat each sub-folder as a separate speaker.
+    """
+    from rvc_mlx.dataset.preparing import prepare
+    from rvc_mlx.dataset.report import Report
+
+    run, record = prepare(
+        folder, common.open_workspace(), name, config, {"encoder": encoder, "f0": f0}, speakers
+    )
+    report = Report(record, record.sample_rate)
+    train = [
+        "rvc-mlx",
+        "train",
+        "--config",
+        config or f"{record.sample_rate // 1000}k.yaml",
+        "--name",
+        run.name,
+    ]
+    if common.workspace != DEFAULTS.workspace:
+        train += ["--workspace", str(common.workspace)]
+    heading = (
+        f"Prepared {run.name} in {run.folder}: {record.sample_rate} Hz, {record.encoder.name}, {record.f0}."
+    )
+    fields = {
+        "name": run.name,
+        "folder": run.folder,
+        "sample_rate": record.sample_rate,
+        "encoder": record.encoder.name,
+        "f0": record.f0,
+    }
+    return Result(f"{heading}\n{report.text()}\nNext: {shlex.join(train)}", fields | report.fields())

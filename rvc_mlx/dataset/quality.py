@@ -1,0 +1,106 @@
+"""Measure a recording while it streams past, and the pitch range of many."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rvc_mlx.audio import AudioFacts
+from rvc_mlx.audio.blocks import Blocks, rechunk
+from rvc_mlx.config import PitchRange
+from rvc_mlx.dataset.duplicates import outline
+from rvc_mlx.dataset.record import Quality
+
+FRAME_SECONDS = 0.04
+FRAMES_PER_BLOCK = 64
+DIGITAL_SILENCE_DB = -120
+MIN_PAUSE_DEPTH_DB = 6
+BAND_HZ = 250
+# A resampler or a lossy codec leaves a cliff in the spectrum; a voice by itself falls off gently.
+CLIFF_DB, CLIFF_BANDS, LOWEST_CLIFF_HZ = 18, 4, 3000
+AUDIBLE_RANGE_DB = 85
+OUTLINE_EDGES_HZ = np.geomspace(100, 3200, 17)
+
+
+def _decibels(power: np.ndarray) -> np.ndarray:
+    return 10 * np.log10(np.maximum(power, 1e-30))
+
+
+def bandwidth_hz(power: np.ndarray, rate: int) -> int:
+    """Where the sound ends in a long-term power spectrum that spans 0 to rate / 2."""
+    bands = (np.linspace(0, rate / 2, len(power), endpoint=False) // BAND_HZ).astype(int)
+    level = _decibels(np.bincount(bands, power) / np.bincount(bands))
+    ceiling = np.maximum.accumulate(level[::-1])[::-1]  # The loudest band from each one upward.
+    top = int(np.count_nonzero(ceiling > ceiling[0] - AUDIBLE_RANGE_DB))
+    for band in range(min(top, len(ceiling) - CLIFF_BANDS) - 1, LOWEST_CLIFF_HZ // BAND_HZ - 1, -1):
+        if ceiling[band] - ceiling[band + CLIFF_BANDS] >= CLIFF_DB:
+            top = band + 1
+            break
+    return min(top * BAND_HZ, rate // 2)
+
+
+class Meter:
+    def __init__(self, rate: int) -> None:
+        self._rate = rate
+        self._window = np.kaiser(2 * round(FRAME_SECONDS * rate / 2), 12)
+        self._spectrum = np.zeros(len(self._window) // 2 + 1)
+        self._powers: list[np.ndarray] = []
+        self._peak = 0.0
+        self._flat_samples = 0
+
+    def watch(self, blocks: Blocks) -> Iterator[np.ndarray]:
+        """Pass the blocks on unchanged."""
+        size = len(self._window)
+        for block in rechunk(blocks, FRAMES_PER_BLOCK * size):
+            frames = np.pad(block.astype(np.float64), (0, -len(block) % size)).reshape(-1, size)
+            self._powers.append(frames.var(axis=1))
+            # A last frame that ends abruptly would spread over the whole spectrum.
+            whole = frames[: len(block) // size]
+            self._spectrum += np.square(np.abs(np.fft.rfft(whole * self._window))).sum(axis=0)
+            self._count_flat_tops(block)
+            yield block
+
+    def _count_flat_tops(self, block: np.ndarray) -> None:
+        """Audio that was clipped and then turned down no longer reaches full scale, but stays flat."""
+        size = np.abs(block)
+        if size.max() > self._peak * 1.01:
+            self._peak, self._flat_samples = float(size.max()), 0
+        flat = (block[:-3] == block[1:-2]) & (block[:-3] == block[2:-1]) & (block[:-3] == block[3:])
+        self._flat_samples += int(np.count_nonzero(flat & (size[:-3] >= max(0.99 * self._peak, 0.1))))
+
+    def quality(self, facts: AudioFacts) -> Quality:
+        powers = np.concatenate(self._powers)
+        level = _decibels(powers[:-1] if len(powers) > 1 else powers)
+        sounding = level[level > DIGITAL_SILENCE_DB]
+        floor, voice = np.percentile(sounding, [5, 90]) if len(sounding) else [DIGITAL_SILENCE_DB] * 2
+        if len(sounding) < 0.95 * len(level):  # The pauses have been gated to nothing.
+            floor = DIGITAL_SILENCE_DB
+        bins_hz = np.linspace(0, self._rate / 2, len(self._spectrum))
+        bands = np.diff(np.interp(OUTLINE_EDGES_HZ, bins_hz, np.cumsum(self._spectrum)))
+        return Quality(
+            sample_rate=self._rate,
+            clipped_share=round(max(facts.clipped_samples, self._flat_samples) / facts.samples, 6),
+            noise_floor_db=round(floor, 1) if voice - floor >= MIN_PAUSE_DEPTH_DB else None,
+            voice_level_db=round(voice, 1),
+            bandwidth_hz=bandwidth_hz(self._spectrum, self._rate),
+            outline=outline(powers, bands),
+        )
+
+
+class PitchTally:
+    """Counts voiced frames by the cent, so that hours of them take no room."""
+
+    LOWEST_HZ, CENTS = 10, 12000
+
+    def __init__(self) -> None:
+        self._counts = np.zeros(self.CENTS, np.int64)
+
+    def add(self, f0_hz: np.ndarray) -> None:
+        cents = np.rint(1200 * np.log2(f0_hz[f0_hz > self.LOWEST_HZ] / self.LOWEST_HZ))
+        self._counts += np.bincount(cents.clip(0, self.CENTS - 1).astype(int), minlength=self.CENTS)
+
+    def pitch_range(self) -> PitchRange | None:
+        if not self._counts.any():
+            return None
+        cents = np.searchsorted(np.cumsum(self._counts) / self._counts.sum(), [0.01, 0.5, 0.99])
+        low, median, high = np.round(self.LOWEST_HZ * 2 ** (cents / 1200), 1).tolist()
+        return PitchRange(median_hz=median, low_hz=low, high_hz=high)
