@@ -88,8 +88,11 @@ def check_vocoder(state: StateDict, stated: Any, source: str) -> None:
         )
 
 
-def from_settings(settings: Any, state: StateDict, source: str) -> Architecture:
-    """From a voice's 18-item list, or the contents of a config.json."""
+def from_settings(settings: Any, state: StateDict | None, source: str) -> Architecture:
+    """From a voice's 18-item list, or the contents of a config.json.
+
+    Neither tells the version or whether there is pitch; without `state` they are v2 and yes.
+    """
     with _explained(source):
         if isinstance(settings, dict):
             data = settings["data"]
@@ -103,7 +106,7 @@ def from_settings(settings: Any, state: StateDict, source: str) -> Architecture:
         else:
             raise ValueError("its config is not RVC's list of 18 settings")
         fields = {ours: stated[theirs] for theirs, ours in _MODEL_FIELDS.items() if ours}
-        return _checked(audio, ModelConfig(**fields | _settled_by_tensors(state)))
+        return _checked(audio, ModelConfig(**fields | (_settled_by_tensors(state) if state else {})))
 
 
 def from_shapes(state: StateDict, source: str) -> Architecture:
@@ -132,6 +135,17 @@ def from_shapes(state: StateDict, source: str) -> Architecture:
             **_settled_by_tensors(state),
         )
         return _checked(_audio(rate, None), model)
+
+
+def stock_architecture(version: str, rate: int) -> Architecture | None:
+    """RVC's own network for this version and sample rate, with pitch, if it has one."""
+    if (version, rate) not in STOCK_DECODERS:
+        return None
+    rates, kernels = STOCK_DECODERS[version, rate]
+    model = ModelConfig.model_validate(
+        {"version": version, "upsample_rates": rates, "upsample_kernels": kernels}
+    )
+    return Architecture(_audio(rate, None), model)
 
 
 def to_settings(architecture: Architecture) -> list[Any]:

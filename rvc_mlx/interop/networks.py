@@ -90,9 +90,12 @@ def classic_key(key: str) -> str:
 def _split_fused(tensors: Tensors, wanted: Mapping[str, object]) -> None:
     """Where a file has multiplied weight norm out, take the weight as direction and its norm as gain."""
     for key in [key for key in tensors if f"{key}_v" in wanted and f"{key}_v" not in tensors]:
-        weight = tensors[f"{key}_v"] = tensors.pop(key)
-        squares = np.square(weight, dtype=np.float32)
-        tensors[f"{key}_g"] = np.sqrt(squares.sum(tuple(range(1, weight.ndim)), keepdims=True))
+        weight = tensors.pop(key)
+        with np.errstate(over="ignore"):  # What overflows is refused later, as infinite.
+            squares = np.square(weight, dtype=np.float32).sum(tuple(range(1, weight.ndim)), keepdims=True)
+        tensors[f"{key}_g"] = np.sqrt(squares)
+        # A channel of zeros has no direction, and normalising it would give NaN. With no gain, any will do.
+        tensors[f"{key}_v"] = np.where(squares > 0, weight, np.ones_like(weight))
 
 
 def _from_torch(

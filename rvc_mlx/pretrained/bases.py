@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from rvc_mlx.config import Config, ModelConfig
+from rvc_mlx.config import Config
 from rvc_mlx.errors import RvcError
-from rvc_mlx.interop.architecture import STOCK_DECODERS, Architecture
+from rvc_mlx.interop.architecture import Architecture, stock_architecture
 from rvc_mlx.interop.checkpoint import read_checkpoint
 from rvc_mlx.interop.kinds import Kind
 from rvc_mlx.interop.state import Tensors
@@ -29,10 +29,9 @@ def base_files(config: Config, workspace: Workspace) -> tuple[Path, Path]:
 
 
 def _is_stock(config: Config) -> bool:
-    model = config.model
-    rates, kernels = STOCK_DECODERS[model.version, config.audio.sample_rate]
-    kept = model.model_dump(include={"version", "use_f0", "speakers"})
-    return model == ModelConfig(upsample_rates=rates, upsample_kernels=kernels, **kept)
+    stock = stock_architecture(config.model.version, config.audio.sample_rate)
+    free = {"use_f0", "speakers"}
+    return stock is not None and stock.model.model_dump(exclude=free) == config.model.model_dump(exclude=free)
 
 
 def read_base(generator: Path, discriminator: Path | None, config: Config) -> tuple[Tensors, Tensors | None]:

@@ -1,0 +1,100 @@
+"""The files that come with a voice, in a folder or a zip, and which index among them is its own."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from rvc_mlx import events
+from rvc_mlx.errors import RvcError
+from rvc_mlx.interop.untrusted import Archive, Source, open_source
+
+MAX_DEPTH = 3
+_MODEL_SUFFIXES = (".pth", ".pt", ".npz")
+_TRAINING_FILE = re.compile(r"[GD]_\d+|(f0)?[GD]\d\dk|hubert_base|rmvpe|fcpe.*|.*\.spec")
+# What RVC and Applio add to a voice's name when they name its files.
+_DECORATIONS = re.compile(
+    r"(added|trained)_(ivf\d+_flat_?)?(nprobe_\d+_?)?|_e\d+(_s\d+)?$|_\d+e_\d+s(_best_epoch)?$|_v[12]$"
+)
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """`files` are relative to the folder or zip at `place`."""
+
+    place: Path
+    files: list[PurePosixPath]
+    open: Callable[[PurePosixPath], AbstractContextManager[Source]]
+
+    @classmethod
+    def of_folder(cls, folder: Path, depth: int = MAX_DEPTH) -> "Bundle":
+        files = []
+        for parent, folders, names in os.walk(folder):
+            relative = PurePosixPath(Path(parent).relative_to(folder))
+            folders[:] = filter(_is_visible, folders if len(relative.parts) < depth else ())
+            files += [relative / name for name in filter(_is_visible, names)]
+        return cls(folder, sorted(files), lambda file: open_source(folder / file))
+
+    @classmethod
+    def of_zip(cls, path: Path, archive: Archive) -> "Bundle":
+        # Some Windows programs write backslashes.
+        members = {PurePosixPath(member.replace("\\", "/")): member for member in archive.members}
+        files = sorted(file for file in members if all(map(_is_visible, file.parts)))
+        return cls(path, files, lambda file: nullcontext(archive.open(members[file])))
+
+    def with_suffix(self, *suffixes: str) -> list[PurePosixPath]:
+        return [file for file in self.files if file.suffix.lower() in suffixes]
+
+    def models(self) -> list[PurePosixPath]:
+        """The files that may be voices. Generator checkpoints count only where there is nothing else."""
+        files = self.with_suffix(*_MODEL_SUFFIXES)
+        voices = [file for file in files if not _TRAINING_FILE.fullmatch(file.stem)]
+        return voices or [file for file in files if "G" in file.stem[:3]]
+
+    def matching_index(self, model: PurePosixPath, version: str, *, alone: bool) -> PurePosixPath | None:
+        """The index named after `model`; or, where the voice is `alone`, the only index there is."""
+        indexes = self.with_suffix(".index")
+        filled = [file for file in indexes if not re.search(r"^trained_|_trained_IVF", file.name)]
+        named = [file for file in filled if _bare_name(file) == _bare_name(model)]
+        matches = named or (filled if alone else [])
+        for prefer in (
+            lambda file: file.parent == model.parent,
+            lambda file: file.stem == model.stem,
+            lambda file: file.stem.endswith(f"_{version}"),
+        ):
+            matches = list(filter(prefer, matches)) or matches
+        if len(matches) > 1:
+            raise RvcError(
+                f"Several indexes in {self.place} could belong to {model.name}: {listing(matches)}. "
+                "Choose one with --index."
+            )
+        if not matches and indexes and alone:
+            events.warn(
+                f"{indexes[0].name} is RVC's empty twin of an index, so the voice has no retrieval. "
+                "Ask its maker for the added_*.index."
+            )
+        elif not matches and filled:
+            events.info(f"No index in {self.place} is named after {model.name}. To use one, give --index.")
+        return matches[0] if matches else None
+
+
+def listing(files: list[PurePosixPath] | list[str], most: int = 12) -> str:
+    more = f" and {len(files) - most} more" if len(files) > most else ""
+    return ", ".join(f"{file!s:.120}" for file in files[:most]) + more
+
+
+def _is_visible(name: str) -> bool:
+    """Leaves out the `._voice.pth` twins that macOS adds to zips and to foreign disks."""
+    return not name.startswith(".") and name != "__MACOSX"
+
+
+def _bare_name(file: PurePosixPath) -> str:
+    name, before = unicodedata.normalize("NFC", file.stem[:255]).casefold(), None
+    while name != before:
+        name, before = _DECORATIONS.sub("", name), name
+    # RVC's links to an index repeat the name: billy_added_IVF7_Flat_nprobe_1_billy_v2.
+    half = name[: len(name) // 2]
+    return half if name == f"{half}_{half}" else name

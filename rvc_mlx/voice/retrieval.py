@@ -1,0 +1,157 @@
+"""Pull content features towards those of the voice's own recordings, as RVC's index does."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rvc_mlx.errors import RvcError
+from rvc_mlx.interop.faiss_index import MAX_LISTS, InvertedLists
+from rvc_mlx.interop.state import all_finite
+from rvc_mlx.interop.untrusted import Damaged
+
+NEIGHBOURS = 8
+# 33 minutes of speech, and 154 MB. Longer datasets are sampled evenly at random.
+MAX_VECTORS = 100_000
+VECTORS_PER_LIST = 39
+TRAINING_VECTORS_PER_LIST = 10
+KMEANS_ITERATIONS = 10
+# Features are of the order of 1. Below this limit, no squared distance overflows.
+MAX_MAGNITUDE = float(np.finfo(np.float16).max)
+# Keeps the weight of a stored vector finite when the query is that very vector.
+MIN_SQUARED_DISTANCE = 1e-12
+_BLOCK_VALUES = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class Retrieval(InvertedLists):
+    """Lists that can be searched. Those from a file come through `checked`."""
+
+    @classmethod
+    def checked(cls, lists: InvertedLists, width: int, source: str) -> "Retrieval":
+        """Refuse lists that are malformed, empty, or not for a voice with `width` content values."""
+        centroids, sizes, vectors, ids = lists.centroids, lists.list_sizes, lists.vectors, lists.ids
+        if not (
+            centroids.ndim == vectors.ndim == 2
+            and centroids.dtype.kind == vectors.dtype.kind == "f"
+            and sizes.dtype.kind == ids.dtype.kind == "i"
+            and 0 < len(centroids) <= MAX_LISTS
+            and (sizes.shape, ids.shape) == (centroids.shape[:1], vectors.shape[:1])
+            and vectors.shape[1] == lists.width
+            and sizes.min() >= 0
+            and sum(sizes.tolist()) == len(vectors)
+        ):
+            raise Damaged(source, "its retrieval vectors do not match their lists")
+        if len(vectors) == 0:
+            raise RvcError(
+                f"{source} is an empty index, as RVC's trained_*.index files are: it holds no vectors. "
+                "Give the added_*.index that came with it."
+            )
+        if lists.width != width:
+            raise RvcError(
+                f"{source} holds vectors of width {lists.width}, but the voice needs {width} (v1 has 256, v2 "
+                "has 768). Give the voice's own index with --index, or move this one away."
+            )
+        if not (_in_range(centroids) and _in_range(vectors)):
+            raise Damaged(source, "its retrieval vectors hold NaN, infinite or absurdly large values")
+        if not np.array_equal(np.sort(ids), np.arange(len(ids))):
+            raise Damaged(source, "its retrieval vectors are not numbered from 0 up")
+        return cls(centroids, sizes, vectors, ids)
+
+    def blend(self, content: np.ndarray, rate: float) -> np.ndarray:
+        """Move `content` (frames, width) the share `rate` of the way to the mean of its neighbours."""
+        content = np.asarray(content, np.float32)
+        rows, distances = self.search(content)
+        distances = np.maximum(distances, MIN_SQUARED_DISTANCE)
+        weights = np.square(distances.min(axis=1, keepdims=True) / distances)
+        weights *= rate / weights.sum(axis=1, keepdims=True)
+        blended = (1 - np.float32(rate)) * content
+        for rank in range(NEIGHBOURS):
+            blended += weights[:, rank, None] * self.vectors[rows[:, rank]]
+        return blended
+
+    def search(self, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Rows and squared distances (frames, 8) within each query's nearest list, nearest first.
+
+        Where that list is short, the rest are row -1 at an infinite distance.
+        """
+        rows = np.full((len(queries), NEIGHBOURS), -1)
+        distances = np.full(rows.shape, np.inf, np.float32)
+        centroids, spans = self._occupied
+        chosen = _nearest(queries, centroids, 1)[:, 0]
+        for number in np.unique(chosen):
+            asking, span = np.flatnonzero(chosen == number), spans[number]
+            members = self.vectors[span].astype(np.float32, copy=False)
+            winners = _nearest(queries[asking], members, min(NEIGHBOURS, len(members)))
+            for rank, winner in enumerate(winners.T):
+                rows[asking, rank] = span.start + winner
+                # Measured again directly: the expanded square loses small distances to rounding.
+                distances[asking, rank] = np.square(members[winner] - queries[asking]).sum(axis=1)
+        order = np.argsort(distances, axis=1, kind="stable")
+        return np.take_along_axis(rows, order, 1), np.take_along_axis(distances, order, 1)
+
+    @cached_property
+    def _occupied(self) -> tuple[np.ndarray, list[slice]]:
+        """Empty lists are passed over; RVC gives NaN for a frame that lands in one."""
+        spans = [span for span in self.spans() if span.stop > span.start]
+        return self.centroids[self.list_sizes > 0].astype(np.float32), spans
+
+
+def _in_range(values: np.ndarray) -> bool:
+    if values.dtype == np.float16:
+        return all_finite(values)
+    return bool(values.min() >= -MAX_MAGNITUDE and values.max() <= MAX_MAGNITUDE)
+
+
+def _nearest(queries: np.ndarray, points: np.ndarray, count: int) -> np.ndarray:
+    """For each query, which `count` of the `points` are nearest, in no order."""
+    half_norms = np.einsum("ij,ij->i", points, points) / 2
+    nearest = np.empty((len(queries), count), np.int64)
+    step = max(1, _BLOCK_VALUES // max(points.shape))
+    for start in range(0, len(queries), step):
+        scores = half_norms - queries[start : start + step].astype(np.float32, copy=False) @ points.T
+        best = scores.argmin(axis=1)[:, None] if count == 1 else np.argpartition(scores, count - 1, axis=1)
+        nearest[start : start + step] = best[:, :count]
+    return nearest
+
+
+def build_retrieval(clips: Iterable[np.ndarray], *, seed: int = 0) -> Retrieval | None:
+    """Index clips of content features, each (frames at 50 Hz, width). None if there are no frames."""
+    random = np.random.default_rng(seed)
+    vectors = _sample(clips, random)
+    if vectors is None:
+        return None
+    count = len(vectors)
+    lists = max(1, min(int(16 * math.sqrt(count)), count // VECTORS_PER_LIST))
+    examples = vectors[random.permutation(count)[: lists * TRAINING_VECTORS_PER_LIST]]
+    centroids = _kmeans(examples.astype(np.float32), lists, int(random.integers(2**31)))
+    chosen = _nearest(vectors, centroids, 1)[:, 0]
+    order = np.argsort(chosen, kind="stable")
+    return Retrieval(centroids, np.bincount(chosen, minlength=lists), vectors[order], np.arange(count))
+
+
+def _sample(clips: Iterable[np.ndarray], random: np.random.Generator) -> np.ndarray | None:
+    """All the frames, or a reservoir sample of MAX_VECTORS of them, in float16."""
+    kept, seen = None, 0
+    for clip in filter(len, clips):
+        if not _in_range(clip):
+            raise RvcError("A clip's content features are not finite. Run `rvc-mlx preprocess` again.")
+        if kept is None:
+            kept = np.empty((MAX_VECTORS, clip.shape[1]), np.float16)  # Takes memory only as it is filled.
+        numbers = seen + np.arange(len(clip))
+        slots = np.where(numbers < MAX_VECTORS, numbers, random.integers(numbers + 1))
+        kept[slots[slots < MAX_VECTORS]] = clip[slots < MAX_VECTORS]
+        seen += len(clip)
+    return None if kept is None else kept[:seen]
+
+
+def _kmeans(examples: np.ndarray, count: int, seed: int) -> np.ndarray:
+    import faiss
+
+    kmeans = faiss.Kmeans(
+        examples.shape[1], count, niter=KMEANS_ITERATIONS, seed=seed, min_points_per_centroid=1
+    )
+    kmeans.train(examples)
+    return np.asarray(kmeans.centroids)
