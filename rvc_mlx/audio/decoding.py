@@ -92,7 +92,10 @@ def open_sound(path: Path) -> Iterator[tuple[av.container.InputContainer, av.Aud
 
 def _stated_samples(container: av.container.InputContainer, stream: av.AudioStream) -> int | None:
     """The length of the sound without the padding of its last packet, where FFmpeg does not heed it."""
-    if "mp4" not in container.format.name and (container.format.name, stream.name) not in MISTRIMMED:
+    if (
+        "mp4" not in container.format.name
+        and (container.format.name, stream.codec_context.name) not in MISTRIMMED
+    ):
         return None
     with suppress(KeyError, IndexError, ValueError):
         return int(container.metadata["iTunSMPB"].split()[3], 16)  # Where Apple's encoder states it.
@@ -183,7 +186,7 @@ class AudioReader:
         self.facts.skipped_packets = 0
         seconds = lost_seconds = 0.0
         with open_sound(self.path) as (container, stream):
-            priming_packets = MISTRIMMED.get((container.format.name, stream.name))
+            priming_packets = MISTRIMMED.get((container.format.name, stream.codec_context.name))
             if priming_packets is not None:
                 stream.codec_context.options = {"flags2": "+skip_manual"}
             for index, packet in enumerate(self._packets(container, stream)):

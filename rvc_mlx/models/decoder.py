@@ -15,14 +15,17 @@ UNVOICED_NOISE_LEVEL = SINE_LEVEL / 3
 OUTER_TAPS = 7
 
 
-def excitation(f0_hz: mx.array, noise: mx.array) -> mx.array:
-    """A sine at `f0_hz` (B, T), or only noise where that is 0. `noise` and the result are (B, T*hop)."""
+def excitation(f0_hz: mx.array, noise: mx.array, first_phase: float = 0) -> mx.array:
+    """A sine at `f0_hz` (B, T), or only noise where that is 0. `noise` and the result are (B, T*hop).
+
+    The sine starts `first_phase` cycles in.
+    """
     noise = noise.reshape(*f0_hz.shape, -1)
     hop_samples = noise.shape[2]
     cycles = f0_hz / FRAMES_PER_SECOND
     # In 32-bit fixed point, whole cycles wrap away exactly. A float32 sum loses the phase within minutes.
     advance = ((cycles - mx.floor(cycles)) * 2.0**32).astype(mx.uint32)
-    start = mx.cumsum(advance, axis=1, inclusive=False).astype(mx.float32) / 2.0**32
+    start = mx.cumsum(advance, axis=1, inclusive=False).astype(mx.float32) / 2.0**32 + first_phase
     phase = start[..., None] + cycles[..., None] * (mx.arange(1, hop_samples + 1) / hop_samples)
     voiced = SINE_LEVEL * mx.sin(2 * math.pi * (phase - mx.floor(phase))) + VOICED_NOISE_LEVEL * noise
     return mx.where(f0_hz[..., None] > 0, voiced, UNVOICED_NOISE_LEVEL * noise).flatten(1)

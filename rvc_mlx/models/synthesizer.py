@@ -79,10 +79,14 @@ class Synthesizer(nn.Module):
         speaker: int,
         prior_noise: np.ndarray,
         source_noise: np.ndarray,
+        *,
+        phase: float = 0,
+        keep: slice = slice(None),
     ) -> np.ndarray:
         """Content (T, width) and pitch (T,) to audio (T*hop,).
 
         The noises are unit normal, (T, latent) and (T*hop,). A voice without pitch ignores `f0_hz`.
+        The sine starts `phase` cycles in. Only the frames `keep` are decoded; the rest are context.
         """
         features, pitch, epsilon, noise = (
             mx.array(np.asarray(values, np.float32))[None]
@@ -92,14 +96,17 @@ class Synthesizer(nn.Module):
         identity = self.speakers(mx.array([[speaker]]))
         mean, log_scale = self.prior(features, mx.array(pitch_bins(f0_hz))[None], mask)
         latent = self.flow.inverse(mean + PRIOR_NOISE_SCALE * mx.exp(log_scale) * epsilon, mask, identity)
-        return self._decode_in_windows(latent, excitation(pitch, noise), identity)
+        return self._decode_in_windows(latent, excitation(pitch, noise, phase), identity, keep)
 
-    def _decode_in_windows(self, latent: mx.array, excited: mx.array, speaker: mx.array) -> np.ndarray:
+    def _decode_in_windows(
+        self, latent: mx.array, excited: mx.array, speaker: mx.array, keep: slice
+    ) -> np.ndarray:
         """The same audio as one pass, in bounded memory and in GPU work too short for the watchdog."""
         hop, reach = self._config.hop_samples, reach_frames(self._config)
-        pieces = []
-        for start in range(0, latent.shape[1], DECODE_WINDOW_FRAMES):
-            first, last = max(start - reach, 0), start + DECODE_WINDOW_FRAMES + reach
+        wanted, pieces = range(latent.shape[1])[keep], []
+        for start in wanted[::DECODE_WINDOW_FRAMES]:
+            stop = min(start + DECODE_WINDOW_FRAMES, wanted.stop)
+            first, last = max(start - reach, 0), stop + reach
             audio = self.decoder(latent[:, first:last], excited[:, first * hop : last * hop], speaker)
-            pieces.append(np.array(audio[0])[(start - first) * hop :][: DECODE_WINDOW_FRAMES * hop])
+            pieces.append(np.array(audio[0])[(start - first) * hop : (stop - first) * hop])
         return np.concatenate(pieces)

@@ -1,0 +1,66 @@
+"""rvc-mlx pitch"""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from rvc_mlx.cli.common import DEFAULTS, Common, Result
+from rvc_mlx.config import ConvertOptions
+from rvc_mlx.errors import RvcError
+
+_AS_FOR_INFER = ConvertOptions.model_fields
+
+
+def command(
+    recording: Path,
+    /,
+    *,
+    output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    f0: Annotated[str, Parameter(help=_AS_FOR_INFER["f0"].description)] = _AS_FOR_INFER["f0"].default,
+    overwrite: bool = False,
+    common: Common = DEFAULTS,
+) -> Result:
+    """Write a recording's pitch curve as CSV and as a picture.
+
+    Correct the CSV where it is wrong, and give it to `infer --f0-file`.
+
+    Parameters
+    ----------
+    recording
+        An audio or video file.
+    output
+        The CSV file; the picture gets its name with .png. By default in.pitch.csv beside in.wav.
+    overwrite
+        Replace results that already exist.
+    """
+    import numpy as np
+
+    from rvc_mlx.analysis import load_tracker
+    from rvc_mlx.conversion.batch import OutputGuard
+    from rvc_mlx.conversion.melody import note_name, semitones
+    from rvc_mlx.conversion.pitch_file import write_pitch_file
+    from rvc_mlx.conversion.pitch_picture import write_pitch_picture
+    from rvc_mlx.conversion.source import open_file, sounding_frames
+    from rvc_mlx.conversion.tracking import track_pitch
+
+    options = ConvertOptions(f0=f0)
+    name = f"{recording.stem}.pitch.csv"
+    table = recording.parent / name if output is None else output / name if output.is_dir() else output
+    if table.suffix.lower() != ".csv":
+        raise RvcError(f"{table} does not end in .csv. Give -o a CSV file's name, or a folder that exists.")
+    picture = table.with_suffix(".png")
+    guard = OutputGuard([recording], overwrite=overwrite)
+    guard.check(table)
+    guard.check(picture)
+    with open_file(recording) as source:
+        tracker = load_tracker(options.f0, common.open_workspace())
+        f0_hz = track_pitch(source, tracker, sounding_frames(source, options.silence_db))
+    write_pitch_picture(picture, f0_hz)
+    write_pitch_file(table, f0_hz)
+    median_hz = float(np.median(f0_hz[f0_hz > 0])) if f0_hz.any() else None
+    found = "No pitch was found."
+    if median_hz:
+        found = f"The median pitch is {median_hz:.0f} Hz ({note_name(round(float(semitones(median_hz))))})."
+    fields = {"csv": table, "picture": picture, "f0": tracker.name, "median_hz": median_hz}
+    return Result(f"Wrote {table} and {picture}. {found}", fields)

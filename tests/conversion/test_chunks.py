@@ -1,0 +1,69 @@
+"""The chunker, with stand-ins for the networks whose right output is known to the sample."""
+
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rvc_mlx.audio import Spool
+from rvc_mlx.audio.blocks import join
+from rvc_mlx.conversion.chunks import Chunking, crossfade, find_cuts, plan_chunks
+from rvc_mlx.conversion.noise import Noise
+
+
+@st.composite
+def cases(draw):
+    spacing = draw(st.integers(8, 60))
+    search = draw(st.integers(1, spacing // 2))
+    chunking = Chunking(draw(st.integers(6, 20)), search, spacing, spacing + search)
+    length = draw(st.integers(1, 40_000) | st.integers(1, 250).map(lambda frames: frames * 160))
+    random = np.random.default_rng(draw(st.integers(0, 99)))
+    levels = random.choice([0, 0.01, 1], length // 400 + 1).repeat(400)[:length]
+    return chunking, (levels * random.standard_normal(length)).astype(np.float32)
+
+
+@given(cases())
+def test_chunks_that_repeat_what_they_hear_rebuild_the_signal(case):
+    chunking, samples = case
+    pieces = []
+    with Spool([samples]) as signal:
+        for chunk in plan_chunks(signal, chunking):
+            assert len(chunk.kept) <= chunking.spacing + 2 * chunking.search + 2 * chunking.overlap + 1
+            encoder_frames = 2 * ((len(chunk.heard) - 400) // 320 + 1)
+            heard = signal.read(chunk.heard.start, chunk.heard.stop)[: encoder_frames * 160]
+            pieces.append(heard.reshape(-1, 160)[np.array(chunk.kept) - chunk.first_frame].ravel())
+    joined = join(crossfade(pieces, 2 * chunking.overlap * 160))
+    np.testing.assert_array_equal(joined[: len(samples)], samples)
+
+
+def test_cuts_fall_in_pauses():
+    samples = np.sin(np.arange(60 * 16000))
+    pauses = [1850, 4210]
+    for pause in pauses:
+        samples[pause * 160 - 80 : pause * 160 + 80] = 0
+    with Spool([samples]) as signal:
+        assert find_cuts(signal, Chunking()) == pauses
+
+
+def test_pieces_that_disagree_are_joined_without_a_step():
+    joined = join(crossfade([np.ones(1000), -np.ones(1000)], 400))
+    assert (len(joined), joined[0], joined[-1]) == (1600, 1, -1)
+    assert np.abs(np.diff(joined)).max() < 0.01
+
+
+@given(st.lists(st.integers(-300, 500), min_size=2, max_size=6, unique=True).map(sorted))
+def test_noise_does_not_depend_on_the_cuts(edges):
+    noise = Noise(7, 4, 16)
+    parts = [noise.for_frames(range(start, stop)) for start, stop in pairwise(edges)]
+    for whole, cut in zip(
+        noise.for_frames(range(edges[0], edges[-1])), zip(*parts, strict=True), strict=True
+    ):
+        np.testing.assert_array_equal(whole, np.concatenate(cut))
+
+
+def test_noise_is_unit_normal_and_does_not_repeat():
+    source = Noise(7, 4, 160).for_frames(range(-100, 100))[1]
+    assert source.std() == pytest.approx(1, abs=0.02)
+    assert abs(np.corrcoef(source[:16000], source[16000:])[0, 1]) < 0.05

@@ -1,0 +1,204 @@
+import tracemalloc
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from rvc_mlx import Audio, Converter, ConvertOptions, RvcError
+from rvc_mlx.audio import resample
+from rvc_mlx.audio.blocks import join
+from rvc_mlx.conversion.chunks import Chunking
+from rvc_mlx.conversion.networks import Networks
+from rvc_mlx.conversion.pipeline import Pipeline
+from rvc_mlx.conversion.pitch_file import write_pitch_file
+from rvc_mlx.conversion.source import open_source
+from rvc_mlx.storage import Workspace
+from tests.support.conversion import runnable_voice
+from tests.support.sounds import hiss, rms, vowel
+
+RATE = 16000
+SHORT_CHUNKS = Chunking(context=50, search=20, spacing=70, longest_uncut=90)
+PHRASE = np.concatenate([vowel(220, 0.4, RATE), hiss(0.5, RATE), vowel(220, 0.4, RATE)])
+BREATH = slice(8000, 12800)
+
+
+@pytest.fixture(scope="module")
+def voice(tmp_path_factory):
+    return runnable_voice(tmp_path_factory.mktemp("voice"))
+
+
+@pytest.fixture(scope="module")
+def convert(voice):
+    converter = Converter(voice)
+
+    def call(samples, rate=RATE, **options):
+        return converter.convert(Audio(samples, rate), ConvertOptions(f0="swiftf0", **options)).samples
+
+    return call
+
+
+@pytest.fixture
+def chunks_seen(monkeypatch):
+    seen, real = [], Networks.convert_chunk
+
+    def spy(self, chunk, *rest):
+        seen.append(chunk)
+        return real(self, chunk, *rest)
+
+    monkeypatch.setattr(Networks, "convert_chunk", spy)
+    return seen
+
+
+@pytest.fixture
+def echo(voice, monkeypatch):
+    """A pipeline whose networks repeat what they hear, and whose tracker hears no pitch."""
+
+    def repeat(_, chunk, *rest):
+        return chunk.samples[chunk.keep.start * 160 : chunk.keep.stop * 160]
+
+    monkeypatch.setattr(Networks, "convert_chunk", repeat)
+    monkeypatch.setattr(Pipeline, "tracker", lambda *_: lambda samples: np.zeros(len(samples) // 160 + 1))
+    return Pipeline(voice, Workspace.at("."))
+
+
+def through(pipeline, read, rate, options, collect=join):
+    with open_source("take", read, rate) as source, pipeline.convert(source, options, rate) as converted:
+        return collect(converted.blocks)
+
+
+@pytest.mark.parametrize(
+    ("samples", "rate", "asked", "expected"),
+    [
+        (1, 192000, "voice", 1),
+        (1, 8000, "source", 1),
+        (441, 44100, "voice", 160),
+        (12347, 44100, "source", 12347),
+        (12347, 44100, 48000, 13439),
+        (3200, 16000, "voice", 3200),
+    ],
+)
+def test_length(convert, samples, rate, asked, expected):
+    assert len(convert(vowel(220, samples / rate, rate), rate, sample_rate=asked)) == expected
+
+
+def test_the_seed_decides_the_result(convert):
+    np.testing.assert_array_equal(convert(PHRASE, seed=1), convert(PHRASE, seed=1))
+    assert rms(convert(PHRASE, seed=1) - convert(PHRASE, seed=None)) > 1e-4
+
+
+@pytest.mark.parametrize(
+    "change", [{"pitch": 3}, {"index_rate": 0}, {"protect": 0}, {"rms_mix": 1}, {"speaker": "bo"}], ids=str
+)
+def test_each_option_reaches_the_sound(convert, change):
+    assert rms(convert(PHRASE, **change) - convert(PHRASE)) > 1e-5
+
+
+def sung(chunk):
+    return chunk.f0_hz[chunk.keep]
+
+
+@pytest.mark.parametrize(
+    ("options", "hz"),
+    [
+        ({"pitch": -12}, 60),
+        ({"pitch": "auto"}, 220),
+        ({"pitch": "auto-octave"}, 240),
+        ({"pitch": 12, "snap": "C major"}, 246.94),
+    ],
+)
+def test_the_pitch_that_the_voice_is_given(convert, chunks_seen, options, hz):
+    convert(vowel(120, 0.5, RATE), **options)
+    assert np.median(sung(chunks_seen[0])) == pytest.approx(hz, rel=0.01)
+
+
+def test_a_breath_gets_no_pitch_unless_asked_and_is_protected_either_way(convert, chunks_seen):
+    convert(PHRASE)
+    convert(PHRASE, fill_unvoiced=True)
+    zeros, filled = chunks_seen
+    assert not sung(zeros)[50:80].any()
+    np.testing.assert_allclose(sung(filled)[50:80], 220, rtol=0.1)
+    assert filled.unvoiced[filled.keep][50:80].all()
+
+
+def test_breaths_can_pass_through_at_full_bandwidth(convert):
+    plain, passed = convert(PHRASE), convert(PHRASE, pass_unvoiced=1)
+    assert rms((passed - PHRASE)[BREATH]) < 0.1 * rms(PHRASE[BREATH]) < rms((plain - PHRASE)[BREATH])
+    np.testing.assert_array_equal(passed[1600:4800], plain[1600:4800])
+
+
+def test_a_gap_stays_silent_and_tails_are_whole(convert):
+    fading = vowel(220, 0.5, RATE) * np.geomspace(1, 0.003, 8000, dtype=np.float32)
+    samples = np.concatenate([fading, np.zeros(2 * RATE, np.float32), fading])
+    gated, ungated = convert(samples, rms_mix=1), convert(samples, rms_mix=1, silence_db=-200)
+    gap = slice(10400, 37600)
+    assert not gated[gap].any()
+    np.testing.assert_array_equal(gated[:8000], ungated[:8000])
+    assert rms(gated[40000:40160]) > 0.5 * rms(ungated[40000:40160]) > 0
+
+
+def test_digital_silence(convert):
+    np.testing.assert_array_equal(convert(np.zeros(4000), pitch="auto", rms_mix=1), np.zeros(4000))
+
+
+def test_a_loud_source_gives_no_clipping(convert):
+    assert 0.1 < np.abs(convert(PHRASE * 1e6, rms_mix=0)).max() <= 0.9901
+
+
+def test_a_held_note_is_the_same_cut_or_whole(voice, tmp_path):
+    """With one content vector to retrieve, only the noise and the sine's phase could differ at a cut."""
+    steady = replace(voice, retrieval=runnable_voice(tmp_path, vectors=1).retrieval)
+    write_pitch_file(tmp_path / "f0.csv", np.full(301, 233.3))
+    options = ConvertOptions(f0_file=tmp_path / "f0.csv", index_rate=1, rms_mix=1)
+    whole, cut = (
+        through(Pipeline(steady, Workspace.at("."), chunking), lambda: [vowel(233.3, 3, RATE)], RATE, options)
+        for chunking in (Chunking(context=50), SHORT_CHUNKS)
+    )
+    assert np.abs(cut - whole).max() < 0.01 * whole.std()
+
+
+def test_bursts_keep_their_time_across_cuts_at_an_odd_length(echo):
+    samples = hiss(70.0037, 44100, 0.001)
+    onsets = np.arange(5000, len(samples) - 5000, 30011)
+    samples[onsets] = 0.9
+    result = through(echo, lambda: [samples], 44100, ConvertOptions(rms_mix=1))
+    assert len(result) == len(samples)
+    assert [result[onset - 4000 : onset + 4000].argmax() - 4000 for onset in onsets] == [0] * len(onsets)
+    assert rms(result - resample(resample(samples, 44100, RATE), RATE, 44100)[: len(result)]) < 0.1 * rms(
+        result
+    )
+
+
+def test_memory_does_not_grow_with_length(echo):
+    block = hiss(10, RATE)
+
+    def peak_bytes(minutes):
+        tracemalloc.start()
+        try:
+            options = ConvertOptions(pass_unvoiced=0.5)
+            through(echo, lambda: [block] * 6 * minutes, RATE, options, lambda blocks: sum(map(len, blocks)))
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak_bytes(6) < 1.1 * peak_bytes(2)
+
+
+def test_a_voice_without_pitch_needs_no_tracker_and_says_that_a_shift_is_lost(tmp_path, notices):
+    converter = Converter(runnable_voice(tmp_path, model={"use_f0": False}))
+    result = converter.convert(Audio(PHRASE, RATE), ConvertOptions(pitch=5, f0="no-such-tracker"))
+    assert len(result.samples) == len(PHRASE) and rms(result.samples) > 0.001
+    assert "trained without pitch" in notices[0].text
+
+
+@pytest.mark.parametrize(
+    ("fields", "options", "cause"),
+    [
+        ({}, {"speaker": 2}, r"0 \(ann\), 1 \(bo\)"),
+        ({"speakers": ("ann",)}, {"speaker": 1}, r"0 \(ann\)\."),
+        ({"speakers": ()}, {"speaker": "cy"}, "0 to 1"),
+        ({"pitch_range": None}, {"pitch": "auto"}, "does not record"),
+    ],
+)
+def test_refusals(voice, fields, options, cause):
+    with pytest.raises(RvcError, match=cause):
+        Converter(replace(voice, **fields)).convert(Audio(PHRASE, RATE), ConvertOptions(**options))

@@ -1,0 +1,66 @@
+import numpy as np
+import pytest
+
+from rvc_mlx import RvcError
+from rvc_mlx.conversion.pitch_file import curve_for_frames, read_pitch_file, write_pitch_file
+
+CURVE = [0, 220.5, 1046.5, 0]
+
+
+def read(tmp_path, data, frames=4):
+    path = tmp_path / "curve.csv"
+    path.write_bytes(data if isinstance(data, bytes) else data.encode())
+    return curve_for_frames(read_pitch_file(path), frames, path).tolist()
+
+
+def test_a_long_curve_comes_back_unchanged(tmp_path):
+    random = np.random.default_rng(0)
+    curve = (random.uniform(50, 1600, 20_000) * random.integers(0, 2, 20_000)).round(2)
+    write_pitch_file(tmp_path / "a.csv", curve)
+    assert read(tmp_path, (tmp_path / "a.csv").read_bytes(), len(curve)) == curve.tolist()
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        "0,0\n0.01,220.5\n0.02,1046.5\n0.03,0",
+        "\ufefftime_s;f0_hz\r\n0;0\r\n0,01;220,5\r\n0,02;1046,5\r\n0,03;0\r\n;\r\n",
+        "sep=;\nTabelle 1\nZeit;Höhe\n0;\n0,01;220,5\n0,02;1.046,50\n0,03;NaN\n".encode("cp1252"),
+        '"time","f0"\r"0","0"\r"0,01","220,5"\r"0,02","1046,5"\r"0,03","0"\r',
+        "time\tf0\n0\t\n1E-02\t220.5\n0.02\t1046.5\n0.03\t0\n".encode("utf-16"),
+        "time,f0,remark\n0,0,\n0.01, 220.5 ,flat; mend\n\n0.02,1046.5,\n0.03,0,\n",
+        "Time_s   F0_Hz\n0   --undefined--\n0.01   220.5\n0.02   1046.5\n0.03   0\n",
+    ],
+    ids=["bare", "semicolons", "titles", "quoted", "utf-16", "remarks", "praat"],
+)
+def test_as_other_programs_save_it(tmp_path, notices, data):
+    assert read(tmp_path, data) == CURVE
+    assert not notices
+
+
+def test_another_time_step_is_interpolated_but_never_toward_zero(tmp_path):
+    assert read(tmp_path, "0,100\n0.04,200\n0.07,0\n", 8) == [100, 125, 150, 175, 200, 200, 0, 0]
+
+
+def test_a_curve_of_another_length_is_pointed_out(tmp_path, notices):
+    curve = read(tmp_path, "0,100\n1,100\n", 300)
+    assert (curve[100], curve[200]) == (100, 0)
+    assert "covers 0.00 to 1.00 s" in notices[0].text
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        ("", "no pitch curve"),
+        ("t,f\n0,0\n0.01,22O\n", "line 3: '22O' is not a number"),
+        ("0,0\n0,220\n", "line 2: the time 0 is not later"),
+        ("0,-220\n", "line 1: -220 Hz"),
+        ("0,inf\n", "not a number"),
+        ("t,f\n0,01,220,5\n", "line 2: it has 4 column"),
+        ("220\n221\n", "line 1: it has 1 column"),
+        (b"PK\3\4", "Export it as CSV"),
+    ],
+)
+def test_refusals(tmp_path, data, cause):
+    with pytest.raises(RvcError, match=rf"curve\.csv.*{cause}"):
+        read(tmp_path, data)

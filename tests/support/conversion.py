@@ -1,0 +1,14 @@
+"""A workspace in which conversion runs offline and quickly."""
+
+from rvc_mlx.config import EncoderSpec, PitchRange
+from tests.support.encoders import tiny_encoder
+from tests.support.voices import tiny_voice
+
+TRAINED_RANGE = PitchRange(median_hz=220, low_hz=170, high_hz=300)
+
+
+def runnable_voice(folder, **fields):
+    """A tiny 16 kHz voice, whose encoder is written under `folder`."""
+    encoder = EncoderSpec(name=str(tiny_encoder(folder / "encoder")), layer=1)
+    fields = {"vectors": 50, "pitch_range": TRAINED_RANGE, "speakers": ("ann", "bo")} | fields
+    return tiny_voice("billy", encoder=encoder, **fields)
