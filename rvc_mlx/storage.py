@@ -32,6 +32,18 @@ def remove(path: Path) -> None:
 
 
 @contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Explain a failure to write `path`."""
+    try:
+        yield
+    except OSError as error:
+        raise RvcError(
+            f"Could not write {path}: {error.strerror or str(error).rstrip('.')}. "
+            "Check that the disk has room and that you may write to that folder."
+        ) from error
+
+
+@contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a temporary path beside `path`, with its suffix, and move it into place on success.
 
@@ -40,16 +52,12 @@ def atomic(path: Path) -> Iterator[Path]:
     """
     temporary = path.with_name(f"{PARTIAL_PREFIX}{uuid.uuid4().hex[:12]}{path.suffix}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        yield temporary
-        for written in [*(temporary.iterdir() if temporary.is_dir() else ()), temporary]:
-            _sync(written)
-        temporary.replace(path)
-    except OSError as error:
-        raise RvcError(
-            f"Could not write {path}: {error.strerror or error}. "
-            "Check that the disk has room and that you may write to that folder."
-        ) from error
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield temporary
+            for written in [*(temporary.iterdir() if temporary.is_dir() else ()), temporary]:
+                _sync(written)
+            temporary.replace(path)
     finally:
         with suppress(OSError):  # The first failure is the one worth reporting.
             remove(temporary)
@@ -120,6 +128,10 @@ class Run:
     @property
     def failure_report(self) -> Path:
         return self.folder / "failure.json"
+
+    @property
+    def set_aside(self) -> Path:
+        return self.folder / "set-aside"
 
     @property
     def trackers(self) -> Path:

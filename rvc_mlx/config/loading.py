@@ -118,7 +118,13 @@ def load_config(
         raise ConfigError("\n".join(line if line.endswith("?") else f"{line}." for line in found)) from error
 
 
-def dump_config(config: Config) -> str:
-    """Every setting, as YAML that `load_config` reads back."""
+def dump_config(config: Config, *, compact: bool = False) -> str:
+    """Every setting, as YAML that `load_config` reads back: one to a line, or a paragraph per section."""
     settings = config.model_dump(mode="json")
-    return yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, allow_unicode=True, width=100)
+    style: dict[str, Any] = {"sort_keys": False, "allow_unicode": True, "width": 100}
+    if compact:
+        paragraphs = {
+            name: yaml.safe_dump(settings[name], default_flow_style=True, **style) for name in SECTIONS
+        }
+        return "".join(f"{name}: {text}" for name, text in paragraphs.items()).rstrip()
+    return yaml.safe_dump(settings, **style)

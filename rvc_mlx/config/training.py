@@ -15,7 +15,7 @@ def _listed(value: object) -> object:
 Count = Annotated[int, Field(ge=1, le=10**9)]
 Steps = Annotated[int, Field(ge=0, le=10**9)]
 Weight = Annotated[float, Field(ge=0, le=1e6)]
-Limit = Annotated[float, Field(gt=0, le=1e30)]
+Limit = Annotated[float, Field(gt=0, le=1e12)]
 Rate = Annotated[float, Field(gt=0, le=1)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Part = Literal["prior", "posterior", "flow", "decoder", "speakers", "discriminator"]
@@ -99,7 +99,7 @@ class TrainConfig(Section):
     gain_db: float = Field(0, ge=0, le=24)
     """Augmentation: change each clip's level by up to this much either way, short of clipping."""
 
-    clip_nan: float = Field(0, ge=-1e30, le=1e30)
+    clip_nan: float = Field(0, ge=-1e12, le=1e12)
     """What a NaN in a gradient becomes."""
     clip_inf: Limit = 1e3
     """What an infinity in a gradient becomes, with its sign."""
@@ -114,7 +114,7 @@ class TrainConfig(Section):
 
     precision: Literal["float32", "bfloat16", "float16"] = "float32"
     """The networks' arithmetic. Weights, optimizers, STFT, sine phase and losses stay float32."""
-    loss_scale: float = Field(1024, ge=1, le=2**24)
+    loss_scale: float = Field(128, ge=1, le=2**24)
     """`float16`: the first loss scale. It halves on overflow."""
     loss_scale_growth_steps: Count = 1000
     """`float16`: the scale doubles after this many steps without overflow."""

@@ -54,10 +54,14 @@ def mel_basis(
     return (np.array(triangles) * 2 / (edges[2:] - edges[:-2])[:, None]).astype(np.float32)
 
 
-def linear_spectrogram(wave: mx.array, audio: AudioConfig) -> mx.array:
-    """RVC's spectrogram: (B, N) to (B, N/hop, bins)."""
+def spectrogram_margins(audio: AudioConfig) -> tuple[int, int]:
+    """The samples that the first and last windows reach beyond their frames."""
     overhang = audio.fft_samples - audio.hop_samples
-    wave = mx.pad(wave, [(0, 0), (overhang // 2, overhang - overhang // 2)], mode="reflect")
+    return overhang // 2, overhang - overhang // 2
+
+
+def padded_spectrogram(wave: mx.array, audio: AudioConfig) -> mx.array:
+    """(B, T*hop) audio between its `spectrogram_margins` to (B, T, bins)."""
     return magnitude(
         wave,
         fft_samples=audio.fft_samples,
@@ -65,6 +69,11 @@ def linear_spectrogram(wave: mx.array, audio: AudioConfig) -> mx.array:
         epsilon=audio.magnitude_epsilon,
         pad_samples=0,
     )
+
+
+def linear_spectrogram(wave: mx.array, audio: AudioConfig) -> mx.array:
+    """RVC's spectrogram: (B, N) to (B, N/hop, bins)."""
+    return padded_spectrogram(mx.pad(wave, [(0, 0), spectrogram_margins(audio)], mode="reflect"), audio)
 
 
 def log_mel(spectrogram: mx.array, audio: AudioConfig) -> mx.array:

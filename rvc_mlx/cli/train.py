@@ -1,0 +1,140 @@
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cyclopts import Parameter
+
+from rvc_mlx import events
+from rvc_mlx.cli.common import DEFAULTS, Common, Result
+from rvc_mlx.config import TrainConfig
+from rvc_mlx.config.loading import parse_assignments
+
+if TYPE_CHECKING:
+    from rvc_mlx.training.request import Request
+    from rvc_mlx.training.session import Outcome
+
+RESTARTS_VARIABLE = "RVC_MLX_RESTARTS"
+
+
+def _setting(key: str) -> Parameter:
+    """A flag that stands for `--set train.<key>=`."""
+    return Parameter(help=TrainConfig.model_fields[key].description, show_default=False)
+
+
+def command(
+    *,
+    config: str | None = None,
+    name: str | None = None,
+    max_steps: Annotated[int | None, _setting("max_steps")] = None,
+    max_epochs: Annotated[int | None, _setting("max_epochs")] = None,
+    seed: Annotated[int | None, _setting("seed")] = None,
+    limit: Annotated[int | None, _setting("limit")] = None,
+    deterministic: Annotated[bool | None, _setting("deterministic")] = None,
+    start_from: Annotated[str | None, _setting("start_from")] = None,
+    base: tuple[str, str] | None = None,
+    assignments: Annotated[list[str] | None, Parameter(name="--set")] = None,
+    experiment: Path | None = None,
+    resume_step: int | None = None,
+    restart: bool = False,
+    diagnose: bool = False,
+    common: Common = DEFAULTS,
+) -> Result:
+    """Train a voice on a prepared dataset, and write `weights/NAME.npz`.
+
+    Run it again to continue from the last checkpoint. Ctrl-C saves before it exits.
+
+    Args:
+        config: A YAML file or a shipped preset: 40k.yaml, 48k.yaml, 32k.yaml, small.yaml.
+            Without it, a run continues with the settings it had.
+        name: The prepared dataset; needed only if there are several.
+        base: Fine-tune this generator and discriminator, given as G.pth D.pth.
+        assignments: Any setting, as section.key=value. May be repeated.
+        experiment: An RVC or Applio experiment folder to copy here and continue.
+        resume_step: Continue from this step's checkpoint. Later ones are set aside.
+        restart: Start again from the beginning. The old checkpoints are set aside.
+        diagnose: Run a few steps uncompiled, save nothing, and name the first layer that is not finite.
+    """
+    from rvc_mlx.training.request import Request, with_flags
+
+    overrides = with_flags(
+        parse_assignments(assignments or ()),
+        max_steps=max_steps,
+        max_epochs=max_epochs,
+        seed=seed,
+        limit=limit,
+        deterministic=deterministic,
+        start_from=start_from,
+        base=base,
+    )
+    restarts = int(os.environ.get(RESTARTS_VARIABLE, 0))
+    if restarts:  # The first process has already gone back; going back again would undo its work.
+        resume_step, restart = None, False
+    request = Request(common.open_workspace(), config, name, overrides, experiment, resume_step, restart)
+    return _diagnose(request) if diagnose else _train(request, restarts, common)
+
+
+def _diagnose(request: "Request") -> Result:
+    from rvc_mlx.training.session import run_diagnosis
+
+    step, fault = run_diagnosis(request)
+    if fault:
+        remedy = "Go back with --resume-step and a lower train.learning_rate, or leave those clips out."
+        return Result("", {"step": step}, f"{fault} {remedy}")
+    return Result(f"Every output and gradient is finite up to step {step}.", {"step": step})
+
+
+def _train(request: "Request", restarts: int, common: Common) -> Result:
+    from rvc_mlx.training.host import GpuInterrupted
+    from rvc_mlx.training.loop import Stopped
+    from rvc_mlx.training.machines import launched_with_others
+    from rvc_mlx.training.session import run_training
+
+    try:
+        return _summarise(run_training(request), common)
+    except Stopped as stop:
+        return Result("", {}, str(stop), 128 + stop.signal_number)
+    except GpuInterrupted as error:
+        if restarts >= error.restarts_allowed or launched_with_others():
+            raise
+        events.warn(
+            "macOS's GPU watchdog stopped training. Resuming from the last checkpoint in a new process "
+            f"({restarts + 1} of {error.restarts_allowed})."
+        )
+        os.execve(sys.executable, sys.orig_argv, os.environ | {RESTARTS_VARIABLE: str(restarts + 1)})
+
+
+def _summarise(outcome: "Outcome", common: Common) -> Result:
+    job = outcome.job
+    position, health = job.state.position, job.state.health
+    lines = [f"Trained {job.run.name} to step {position.step} on {outcome.device}, from {job.state.origin}."]
+    if outcome.held_out_mel_l1 is not None:
+        lines.append(f"Held-out mel L1: {outcome.held_out_mel_l1:.3f}. Samples are in {job.run.samples}.")
+    if health.skipped or health.repaired or health.unreadable:
+        lines.append(
+            f"Steps skipped: {health.skipped}; repaired: {health.repaired}. "
+            f"Unreadable clips: {len(health.unreadable)}."
+        )
+    if outcome.collapse:
+        lines.append(f"This voice is not usable yet: it gives {outcome.collapse}.")
+    infer = ["rvc-mlx", "infer", "in.wav", "--model", outcome.voice.name]
+    if common.workspace != DEFAULTS.workspace:
+        infer += ["--workspace", str(common.workspace)]
+    fields = {
+        "name": job.run.name,
+        "voice": outcome.voice,
+        "folder": job.run.folder,
+        "device": outcome.device,
+        "step": position.step,
+        "epoch": position.epoch,
+        "first_step": outcome.first_step,
+        "started_from": job.state.origin,
+        "held_out_mel_l1": outcome.held_out_mel_l1,
+        "collapse": outcome.collapse,
+        "skipped_steps": health.skipped,
+        "repaired_steps": health.repaired,
+        "clamped_steps": health.clamped,
+        "unreadable_clips": health.unreadable,
+    }
+    return Result("\n".join([*lines, f"Wrote {outcome.voice}", f"Next: {shlex.join(infer)}"]), fields)

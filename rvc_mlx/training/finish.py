@@ -1,0 +1,84 @@
+"""Turn a trained state into the voice file, and keep the run's record."""
+
+import itertools
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rvc_mlx import events, storage
+from rvc_mlx.dataset import load_example
+from rvc_mlx.errors import RvcError
+from rvc_mlx.storage import Run
+from rvc_mlx.training.checkpoint import file_digest
+from rvc_mlx.training.journal import Job
+from rvc_mlx.voice import Voice
+from rvc_mlx.voice.retrieval import build_retrieval
+
+RECORD_VERSION = 1
+
+
+def _read_record(run: Run) -> dict[str, Any]:
+    """The record only describes the run, so a damaged one is written anew."""
+    try:
+        return dict(json.loads(run.training_record.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def update_record(run: Run, **fields: Any) -> None:
+    record = {"format_version": RECORD_VERSION} | _read_record(run) | fields
+    storage.write_text(run.training_record, json.dumps(record, indent=1) + "\n")
+
+
+def fallbacks(job: Job) -> list[str]:
+    return [*job.dataset.fallbacks.values(), *job.state.fallbacks]
+
+
+def _content(job: Job) -> Iterator[np.ndarray]:
+    """The trained-on clips' features, at the encoder's 50 frames a second."""
+    examples = [example for example in dict.fromkeys(job.split.train) if not example.mute]
+    for done, example in enumerate(examples, start=1):
+        try:
+            yield load_example(job.run, example).content[::2]
+        except RvcError as error:
+            events.warn(f"Left a clip of {example.source} out of the retrieval vectors: {error}")
+        events.progress("Gathering retrieval vectors", done, len(examples))
+
+
+def _keep_other_voice(path: Path, run: Run) -> None:
+    """A voice of this name that this run did not write, imported perhaps, must not be lost."""
+    if path.exists() and file_digest(path) != _read_record(run).get("voice_sha256"):
+        names = (path.with_stem(f"{path.stem}-before-{number}") for number in itertools.count(1))
+        kept = path.rename(next(name for name in names if not name.exists()))
+        events.warn(f"{path} was not written by this run, so it is kept as {kept.name}.")
+
+
+def write_voice(job: Job, path: Path) -> None:
+    state = job.state
+    weights = state.learners["generator"].weights
+    voice = Voice(
+        name=job.run.name,
+        audio=job.config.audio,
+        model=job.config.model,
+        encoder=job.dataset.encoder,
+        weights={key: np.array(weights[key]) for key in sorted(weights) if not key.startswith("posterior.")},
+        speakers=job.dataset.speakers,
+        pitch_range=job.dataset.pitch_range,
+        retrieval=build_retrieval(_content(job), seed=job.config.train.seed),
+        origin={
+            "made_by": "rvc-mlx train",
+            "step": state.position.step,
+            "epoch": state.position.epoch,
+            "started_from": state.origin,
+            "dataset_minutes": round(job.dataset.minutes, 2),
+            "f0": job.dataset.f0,
+            "fallbacks": fallbacks(job),
+        },
+    )
+    with storage.atomic(path) as temporary:
+        voice.save(temporary)
+        _keep_other_voice(path, job.run)
+    update_record(job.run, voice_sha256=file_digest(path))

@@ -1,0 +1,124 @@
+"""From a request to a Job that is ready to run. Whatever can be refused is refused before any work."""
+
+from dataclasses import asdict
+
+from rvc_mlx import events
+from rvc_mlx.config import Config
+from rvc_mlx.dataset import DatasetRecord, ensure_prepared, read_filelist, read_record
+from rvc_mlx.errors import RvcError
+from rvc_mlx.storage import Run
+from rvc_mlx.training import host, resume, start
+from rvc_mlx.training.checkpoint import Checkpoint
+from rvc_mlx.training.journal import Job
+from rvc_mlx.training.machines import Machines
+from rvc_mlx.training.plan import split
+from rvc_mlx.training.request import Request, source_experiment
+from rvc_mlx.training.schedule import default_length
+from rvc_mlx.training.state import Health, Position, TrainState, random_learners
+
+
+def _with(config: Config, **train: object) -> Config:
+    return config.model_copy(update={"train": config.train.model_copy(update=train)})
+
+
+def _saved(request: Request, run: Run, config: Config) -> Checkpoint | None:
+    if request.restart:
+        return None
+    step = request.resume_step
+    saved = resume.newest_whole(run) if step is None else resume.at_step(run, step)
+    if saved:
+        resume.check_network(saved, config, f"{run.name}'s checkpoint", resume.RESTART_REMEDY)
+    return saved
+
+
+def _new_state(request: Request, run: Run, config: Config) -> TrainState:
+    if config.train.base == "auto" and not config.train.start_from:
+        experiment = source_experiment(run, request.workspace)
+        if experiment and experiment.checkpoints:
+            return start.from_rvc_checkpoints(*experiment.checkpoints[0], config)
+    return start.first_state(config, request.workspace)
+
+
+def _fill_in(config: Config, dataset: DatasetRecord) -> Config:
+    if config.train.batch_size == "auto":
+        config = _with(config, batch_size=host.batch_size_for(host.usable_memory_bytes(), config))
+    if not (config.train.max_steps or config.train.max_epochs):
+        limit, reason = default_length(config.train, dataset.minutes)
+        config = _with(config, **limit)
+        events.info(
+            f"No length was given, so training for {reason}. Change it with --max-epochs or --max-steps."
+        )
+    return config
+
+
+def _continue(saved: Checkpoint, config: Config, dataset: DatasetRecord) -> None:
+    resume.check_encoder(saved, dataset.encoder)
+    position = saved.state.position
+    events.info(f"Resuming from step {position.step} (epoch {position.epoch + 1}).")
+    if changed := resume.differences(saved.config, config, "audio", "train"):
+        events.info(f"Changed since that checkpoint: {'; '.join(changed)}.")
+    if (config.train.base, config.train.start_from) != (
+        saved.config.train.base,
+        saved.config.train.start_from,
+    ):
+        events.warn("The new first weights are not used, as the run is resuming. Add --restart to use them.")
+    if saved.dataset_digest != dataset.digest:
+        events.warn("The dataset has changed since that checkpoint; training goes on with the new clips.")
+
+
+def lead(request: Request, run: Run, config: Config) -> Job:
+    """The caller holds the run's lock."""
+    saved = _saved(request, run, config)
+    state = saved.state if saved else _new_state(request, run, config)
+    dataset = ensure_prepared(run, config, request.workspace, request.overrides)
+    if len(dataset.speakers) > config.model.speakers:
+        raise RvcError(
+            f"{run.name} has {len(dataset.speakers)} speakers, "
+            f"but model.speakers is {config.model.speakers}. Raise it."
+        )
+    config = _fill_in(config, dataset)
+    if saved:
+        _continue(saved, config, dataset)
+    else:
+        if run.metrics.exists() and not request.restart:
+            events.warn(
+                "The last attempt ended before its first checkpoint, so training starts at the beginning."
+            )
+        events.info(f"Starting from {state.origin}.")
+    if not saved or saved.config.train.precision != config.train.precision:
+        state.health.loss_scale = config.train.loss_scale if config.train.precision == "float16" else 1.0
+    start.complete(state, config)
+    for text in state.fallbacks:
+        events.fallback(text)
+    return Job(run, config, dataset, split(read_filelist(run), config.train), state)
+
+
+def _clips_of(job: Job) -> list[str]:
+    return [example.id for example in job.split.train]
+
+
+def share(job: Job | None, request: Request, machines: Machines) -> Job:
+    """Give every machine the leader's job. The others bring only their own copy of the dataset."""
+    told = machines.leaders_message(
+        job
+        and {
+            "name": job.run.name,
+            "config": job.config.model_dump(mode="json"),
+            "position": asdict(job.state.position),
+            "health": asdict(job.state.health),
+            "has_discriminator": "discriminator" in job.state.learners,
+            "clips": _clips_of(job),
+        }
+    )
+    if job is None:
+        run, config = request.workspace.run(told["name"]), Config.model_validate(told["config"])
+        shapes = random_learners(_with(config, discriminator=told["has_discriminator"]))
+        state = TrainState(shapes, Position(**told["position"]), Health(**told["health"]))
+        job = Job(run, config, read_record(run), split(read_filelist(run), config.train), state)
+    if machines.any(_clips_of(job) != told["clips"]):
+        raise RvcError(
+            f"The machines hold different datasets named {job.run.name}. "
+            f"Copy logs/{job.run.name}/ from the first machine to the others."
+        )
+    job.state.learners = machines.leaders_learners(job.state.learners)
+    return job

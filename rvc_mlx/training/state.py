@@ -1,0 +1,57 @@
+"""Everything that a run needs in order to go on. A checkpoint is exactly this."""
+
+from dataclasses import dataclass, field
+
+import mlx.core as mx
+
+from rvc_mlx.config import Config
+from rvc_mlx.models.weights import flatten
+from rvc_mlx.training.learner import new_learner
+from rvc_mlx.training.objective import Objective
+from rvc_mlx.training.step import Learners
+
+
+@dataclass
+class Position:
+    """With the seed, this also fixes the schedule and all randomness: both are functions of it."""
+
+    step: int = 0
+    """Steps taken, skipped ones included."""
+    epoch: int = 0
+    """Whole passes over the data."""
+    batch: int = 0
+    """Steps taken in the current pass."""
+
+
+@dataclass
+class Health:
+    """What the guard has seen."""
+
+    loss_scale: float = 1.0
+    steps_since_overflow: int = 0
+    skipped: int = 0
+    repaired: int = 0
+    clamped: int = 0
+    bad_in_a_row: int = 0
+    dead_critic_steps: int = 0
+    unreadable: list[str] = field(default_factory=list)
+
+
+@dataclass
+class TrainState:
+    learners: Learners
+    position: Position = field(default_factory=Position)
+    health: Health = field(default_factory=Health)
+    origin: str = "scratch"
+    """Where the first weights came from."""
+    fallbacks: list[str] = field(default_factory=list)
+
+
+def random_learners(config: Config) -> Learners:
+    """Networks to train from scratch, the same for the same seed. They cost nothing until evaluated."""
+    mx.random.seed(config.train.seed)
+    objective = Objective(config)
+    learners = {"generator": new_learner(flatten(objective.generator.parameters()))}
+    if config.train.discriminator:
+        learners["discriminator"] = new_learner(flatten(objective.discriminator.parameters()))
+    return learners

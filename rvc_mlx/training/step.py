@@ -1,0 +1,202 @@
+"""The compiled training step: arithmetic only, from one state to the next.
+
+As in RVC, the discriminator is updated first, and the generator then learns from the updated one.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import mlx.core as mx
+from mlx import nn
+from mlx.utils import tree_map
+
+from rvc_mlx.config import Config
+from rvc_mlx.training.gradients import Tree, leaf_sum, sanitize
+from rvc_mlx.training.learner import Learner, advance, choose
+from rvc_mlx.training.losses import total
+from rvc_mlx.training.objective import Batch, Generated, Losses, Objective
+
+Learners = dict[str, Learner]  # "generator", and "discriminator" if there is one.
+
+
+class Controls(NamedTuple):
+    """Arrays, because each new Python number would compile the step again."""
+
+    rate_g: mx.array
+    rate_d: mx.array
+    loss_scale: mx.array
+
+
+class Measured(NamedTuple):
+    gradients: Tree
+    losses: Losses
+
+
+class Proposal(NamedTuple):
+    """An update that has yet to be accepted."""
+
+    learner: Learner
+    losses: Losses
+    norm: mx.array
+    peaks: mx.array
+
+
+class Readings(NamedTuple):
+    """What a step tells the host. The last three are by network, for those that took part."""
+
+    applied: mx.array
+    losses: Losses
+    norms: dict[str, mx.array]
+    gradient_peaks: dict[str, mx.array]  # In the order of `Stepper.trainable`.
+    weight_sums: dict[str, mx.array]  # In the order of sorted paths; not finite if any weight isn't.
+
+
+class Stepper:
+    def __init__(
+        self, config: Config, group: mx.distributed.Group | None = None, *, compiled: bool = True
+    ) -> None:
+        self.objective = Objective(config)
+        self.traces = 0
+        self._settings = config.train
+        self._group = group
+        wrap = self._compile if compiled else lambda function: function
+        self._whole = wrap(self._whole_step)
+        self._measure_d, self._measure_g = wrap(self._accumulate_d), wrap(self._accumulate_g)
+        self._propose_alone, self._settle_alone = wrap(self._propose), wrap(self._settle)
+
+    def trainable(self, network: str, weights: Tree) -> list[str]:
+        frozen = self._settings.freeze
+        return [
+            path for path in sorted(weights) if network not in frozen and path.split(".")[0] not in frozen
+        ]
+
+    def __call__(
+        self, learners: Learners, batches: Sequence[Batch], controls: Controls, adversarial: bool
+    ) -> Readings:
+        """Update `learners` in place, lazily, so that MLX can reuse the old state's buffers.
+
+        With several `batches`, their gradients are averaged into the one update.
+        """
+        if len(batches) == 1:
+            new, readings = self._whole(learners, batches[0], controls, adversarial)
+        else:
+            new, readings = self._accumulated_step(learners, batches, controls, adversarial)
+        learners.update(new)
+        return readings
+
+    def _compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def traced(*arguments: Any) -> Any:
+            self.traces += 1
+            return function(*arguments)
+
+        return mx.compile(traced)
+
+    def _whole_step(
+        self, learners: Learners, batch: Batch, controls: Controls, adversarial: bool
+    ) -> tuple[Learners, Readings]:
+        proposals = {}
+
+        def updated_critic(generated: Generated) -> Tree:
+            # Called between the generator's forward and backward passes, so that it needs only one.
+            measured = self._gradients_d(learners, generated, controls)
+            proposals["discriminator"] = self._propose(learners["discriminator"], measured, controls.rate_d)
+            return proposals["discriminator"].learner.weights
+
+        measured = self._gradients_g(learners, batch, controls, updated_critic if adversarial else None)
+        proposals["generator"] = self._propose(learners["generator"], measured, controls.rate_g)
+        return self._settle(learners, proposals)
+
+    def _accumulated_step(
+        self, learners: Learners, batches: Sequence[Batch], controls: Controls, adversarial: bool
+    ) -> tuple[Learners, Readings]:
+        """The same update as one joined batch, at the price of a second generator pass."""
+
+        def mean(measure: Callable[[Batch], Measured]) -> Measured:
+            summed = measure(batches[0])
+            for batch in batches[1:]:
+                mx.eval(summed)  # Free one batch's activations before the next begins.
+                summed = tree_map(mx.add, summed, measure(batch))
+            return tree_map(lambda value: value / len(batches), summed)
+
+        proposals, critic = {}, None
+        if adversarial:
+            measured = mean(lambda batch: self._measure_d(learners, batch, controls))
+            proposals["discriminator"] = self._propose_alone(
+                learners["discriminator"], measured, controls.rate_d
+            )
+            critic = proposals["discriminator"].learner.weights
+        measured = mean(lambda batch: self._measure_g(learners, batch, controls, critic))
+        proposals["generator"] = self._propose_alone(learners["generator"], measured, controls.rate_g)
+        return self._settle_alone(learners, proposals)
+
+    def _accumulate_d(self, learners: Learners, batch: Batch, controls: Controls) -> Measured:
+        generated = self.objective.generate(learners["generator"].weights, batch)
+        return self._gradients_d(learners, generated, controls)
+
+    def _accumulate_g(
+        self, learners: Learners, batch: Batch, controls: Controls, critic: Tree | None
+    ) -> Measured:
+        return self._gradients_g(learners, batch, controls, (lambda _: critic) if critic else None)
+
+    def _gradients_d(self, learners: Learners, generated: Generated, controls: Controls) -> Measured:
+        return self._differentiate(
+            "discriminator",
+            learners,
+            lambda weights: self.objective.discriminate(weights, generated),
+            controls,
+        )
+
+    def _gradients_g(
+        self, learners: Learners, batch: Batch, controls: Controls, critic: Callable[[Generated], Tree] | None
+    ) -> Measured:
+        def terms(weights: Tree) -> Losses:
+            generated = self.objective.generate(weights, batch)
+            return generated.losses | (
+                self.objective.criticise(critic(generated), generated) if critic else {}
+            )
+
+        return self._differentiate("generator", learners, terms, controls)
+
+    def _differentiate(
+        self, network: str, learners: Learners, terms: Callable[[Tree], Losses], controls: Controls
+    ) -> Measured:
+        weights = learners[network].weights
+        trainable = {path: weights[path] for path in self.trainable(network, weights)}
+        if not trainable:
+            return Measured({}, terms(weights))
+
+        def scaled_loss(changing: Tree) -> tuple[mx.array, Losses]:
+            losses = terms(weights | changing)
+            return total(list(losses.values())) * controls.loss_scale, losses
+
+        (_, losses), gradients = mx.value_and_grad(scaled_loss)(trainable)
+        if self._settings.precision == "float16":
+            gradients = tree_map(lambda gradient: gradient / controls.loss_scale, gradients)
+        return Measured(gradients, losses)
+
+    def _propose(self, learner: Learner, measured: Measured, rate: mx.array) -> Proposal:
+        if self._group:
+            # Before the clip, and with the losses, so that every machine sees the same faults.
+            measured = Measured(*nn.average_gradients(list(measured), self._group))
+        if not measured.gradients:
+            return Proposal(learner, measured.losses, mx.array(0.0), mx.zeros((0,)))
+        gradients, norm, peaks = sanitize(measured.gradients, self._settings)
+        return Proposal(advance(learner, gradients, rate, self._settings), measured.losses, norm, peaks)
+
+    def _settle(self, learners: Learners, proposals: dict[str, Proposal]) -> tuple[Learners, Readings]:
+        """Accept both updates or neither."""
+        losses = {name: loss for proposal in proposals.values() for name, loss in proposal.losses.items()}
+        peaks = {network: proposal.peaks for network, proposal in proposals.items()}
+        checked = [mx.stack(list(losses.values()))]
+        if self._settings.precision == "float16":
+            checked += peaks.values()  # An overflow calls for a lower scale, not for repair.
+        applied = mx.isfinite(mx.concatenate(checked)).all()
+        new = {
+            network: choose(applied, proposals[network].learner, learners[network]) for network in proposals
+        }
+        sums = {
+            network: mx.stack([leaf_sum(learner.weights[path]) for path in sorted(learner.weights)])
+            for network, learner in new.items()
+        }
+        norms = {network: proposal.norm for network, proposal in proposals.items()}
+        return new, Readings(applied, losses, norms, peaks, sums)
