@@ -63,20 +63,23 @@ class AudioFacts:
         return " and ".join(filter(None, faults)) or None
 
 
+def file_url(path: Path) -> str:
+    """Without the prefix FFmpeg reads "take:1.wav" as a protocol.
+
+    A Python file object would avoid that too, but PyAV prints and drops the errors that one raises.
+    """
+    return f"file:{path}"
+
+
 @contextmanager
 def open_sound(path: Path) -> Iterator[tuple[av.container.InputContainer, av.AudioStream]]:
     """The file's container and its main audio track, recognised by content."""
     if not path.is_file():
         cause = "is not a file" if path.exists() else "does not exist"
         raise RvcError(f"{path} {cause}. Give the path of an audio file.")
+    options = {"format_whitelist": CONTAINERS}
     try:
-        # Given a name rather than a file, FFmpeg would read "take:1.wav" as a protocol.
-        with (
-            path.open("rb") as file,
-            av.open(
-                file, "r", metadata_errors="ignore", options={"format_whitelist": CONTAINERS}
-            ) as container,
-        ):
+        with av.open(file_url(path), "r", metadata_errors="ignore", options=options) as container:
             stream = container.streams.best("audio") or next(iter(container.streams.audio), None)
             if not isinstance(stream, av.AudioStream):
                 raise NoSound(f"{path} has no audio track. Give a file with sound.")

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
 
 import av
 import numpy as np
 
 from rvc_mlx import events, storage
 from rvc_mlx.audio.blocks import Blocks, rechunk
+from rvc_mlx.audio.decoding import file_url
 from rvc_mlx.audio.resampling import resample_blocks
 from rvc_mlx.audio.vorbis import MAX_VORBIS_RATE, write_vorbis
 from rvc_mlx.config.convert import BitDepth
@@ -67,12 +67,12 @@ def _quantized(block: np.ndarray, sample_format: str) -> np.ndarray:
     return steps.astype(np.int16) if sample_format == "s16" else steps.astype(np.int32) << 8
 
 
-def _encode(file: BinaryIO, blocks: Blocks, rate: int, form: Format, bit_depth: BitDepth) -> None:
+def _encode(path: Path, blocks: Blocks, rate: int, form: Format, bit_depth: BitDepth) -> None:
     # Bit-exact leaves out version strings and Ogg's random serial number.
     options = {"fflags": "+bitexact", **form.options}
     if form.container == "ipod":
         options["movie_timescale"] = str(rate)  # The default rounds the length to a millisecond.
-    with av.open(file, "w", form.container, container_options=options) as container:
+    with av.open(file_url(path), "w", form.container, container_options=options) as container:
         stream = container.add_stream(form.codec(bit_depth), rate, layout="mono")
         assert isinstance(stream, av.AudioStream)
         if form.bits_per_sample:
@@ -108,8 +108,8 @@ def write_audio(path: Path, blocks: Blocks, rate: int, bit_depth: BitDepth = 16)
     form = FORMATS[path.suffix.lower()]
     clips = not form.bits_per_sample and bit_depth != "float"
     blocks = _watched(rechunk(resample_blocks(blocks, rate, file_rate)), path, clips)
-    with storage.atomic(path) as temporary, temporary.open("w+b") as file:
+    with storage.atomic(path) as temporary:
         if form is _VORBIS:
-            write_vorbis(file, blocks, file_rate)
+            write_vorbis(temporary, blocks, file_rate)
         else:
-            _encode(file, blocks, file_rate, form, bit_depth)
+            _encode(temporary, blocks, file_rate, form, bit_depth)

@@ -6,6 +6,7 @@ import math
 import re
 import unicodedata
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from rvc_mlx.config import FRAMES_PER_SECOND
 from rvc_mlx.conversion.tracking import DECIMALS
 from rvc_mlx.errors import RvcError
 
-HEADER = "time_s,f0_hz"
+TITLES = ("time_s", "f0_hz")
 MAX_FILE_BYTES = 128 << 20
 MAX_TITLE_ROWS = 10
 PITCH_LIMITS_HZ = (10, 4000)
@@ -27,7 +28,7 @@ _REMEDY = "Each row should be a time in seconds and a pitch in Hz (0 for none), 
 
 def write_pitch_file(path: Path, f0_hz: np.ndarray) -> None:
     rows = (f"{frame / FRAMES_PER_SECOND:.2f},{hz:.{DECIMALS}f}\n" for frame, hz in enumerate(f0_hz))
-    storage.write_text(path, f"{HEADER}\n{''.join(rows)}")
+    storage.write_text(path, ",".join(TITLES) + "\n" + "".join(rows))
 
 
 def _read_lines(path: Path) -> list[str]:
@@ -74,10 +75,31 @@ def _cells(line: str) -> list[str]:
     return splits[0] if splits else [line]
 
 
-def _parse_row(cells: list[str], columns: int, last_time: float) -> tuple[float, float]:
+@dataclass(frozen=True)
+class _Columns:
+    count: int = 2
+    time: int = 0
+    pitch: int = 1
+    named: bool = False
+
+    @classmethod
+    def under(cls, titles: list[str]) -> "_Columns":
+        """More than two are taken only under titles: "0,01,220,5" must not pass as 1 Hz at 0 s."""
+        titles = [title.lower() for title in titles]
+        if set(TITLES) <= set(titles):
+            return cls(len(titles), titles.index(TITLES[0]), titles.index(TITLES[1]), named=True)
+        return cls(max(len(titles), 2))
+
+    def is_title(self, cells: list[str]) -> bool:
+        """Below our own titles a row with any number in it is data, even if its time is unreadable."""
+        return all(_number(cell) is None for cell in (cells if self.named else cells[:1]))
+
+
+def _parse_row(cells: list[str], columns: _Columns, last_time: float) -> tuple[float, float]:
     """Raises ValueError with the cause."""
-    if len(cells) < 2 or any(cells[columns:]):
-        raise ValueError(f"it has {len(cells)} column(s) where {columns} are expected")
+    if len(cells) <= max(columns.time, columns.pitch) or any(cells[columns.count :]):
+        raise ValueError(f"it has {len(cells)} column(s) where {columns.count} are expected")
+    cells = [cells[columns.time], cells[columns.pitch]]
     time, hz = _number(cells[0]), _pitch(cells[1])
     if time is None or hz is None:
         raise ValueError(f"{cells[0] if time is None else cells[1]!r:.40} is not a number")
@@ -91,14 +113,13 @@ def _parse_row(cells: list[str], columns: int, last_time: float) -> tuple[float,
 def read_pitch_file(path: Path) -> np.ndarray:
     """The file's points (N, 2): rising times in seconds, and Hz."""
     points: list[tuple[float, float]] = []
-    titles, columns = 0, 2
+    titles, columns = 0, _Columns()
     for number, line in enumerate(_read_lines(path), 1):
-        if not line.strip(' \t;,"') or line.lstrip().startswith("#"):
+        if not line.strip(' \t;,"') or line.lstrip().startswith("# "):
             continue
         cells = _cells(line.strip(" "))
-        if not points and titles < MAX_TITLE_ROWS and _number(cells[0]) is None:
-            # More than two columns are taken only under titles: "0,01,220,5" must not pass as 1 Hz at 0 s.
-            titles, columns = titles + 1, max(len(cells), 2)
+        if not points and titles < MAX_TITLE_ROWS and columns.is_title(cells):
+            titles, columns = titles + 1, columns if columns.named else _Columns.under(cells)
             continue
         try:
             points.append(_parse_row(cells, columns, points[-1][0] if points else -1))

@@ -1,5 +1,6 @@
 import struct
 import unicodedata
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -170,6 +171,20 @@ def test_a_few_nans_are_silenced_and_loud_floats_are_not_clipped(tmp_path):
     np.testing.assert_array_equal(read, np.nan_to_num(samples, posinf=0))
     assert (reader.facts.non_finite_samples, reader.facts.peak) == (2, np.abs(read).max())
     assert reader.facts.clipped_samples == (np.abs(read) >= 0.99).sum() > 0
+
+
+@pytest.mark.parametrize("suffix", [".wav", ".aiff", ".flac", ".mp3", ".m4a", ".ogg", ".opus"])
+def test_a_garbled_file_gives_audio_or_a_plain_error(tmp_path, capfd, suffix):
+    path, random = tmp_path / f"a{suffix}", np.random.default_rng(0)
+    Audio(CLEAN, RATE).save(path)
+    whole, recovered = np.fromfile(path, np.uint8), 0
+    for _ in range(25):
+        data = whole[: random.integers(len(whole) // 2, 2 * len(whole))].copy()
+        data[random.integers(random.choice([100, len(data)]))] = random.integers(256)
+        data.tofile(path)
+        with suppress(RvcError):
+            recovered += len(Audio.load(path).samples) > 0
+    assert recovered and not capfd.readouterr().err
 
 
 def truncated_m4a(path):

@@ -1,3 +1,4 @@
+import resource
 import time
 
 import numpy as np
@@ -84,3 +85,20 @@ def test_refusals(tmp_path, attempt, cause):
     with pytest.raises(RvcError, match=cause):
         attempt(tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+@pytest.mark.parametrize("missing_bytes", [1, 3000])
+def test_a_full_disk_is_one_plain_error(tmp_path, capfd, suffix, missing_bytes):
+    path = tmp_path / f"a{suffix}"
+    SOUND.save(path)
+    room = path.stat().st_size - missing_bytes
+    path.unlink()
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        with pytest.raises(RvcError, match="Could not write"):
+            SOUND.save(path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.iterdir()) and not capfd.readouterr().err

@@ -6,7 +6,7 @@ import pytest
 
 from rvc_mlx import Audio, Converter, ConvertOptions, RvcError
 from rvc_mlx.audio import resample
-from rvc_mlx.audio.blocks import join
+from rvc_mlx.audio.blocks import join, rechunk
 from rvc_mlx.conversion.chunks import Chunking
 from rvc_mlx.conversion.networks import Networks
 from rvc_mlx.conversion.pipeline import Pipeline
@@ -166,6 +166,19 @@ def test_bursts_keep_their_time_across_cuts_at_an_odd_length(echo):
     assert rms(result - resample(resample(samples, 44100, RATE), RATE, 44100)[: len(result)]) < 0.1 * rms(
         result
     )
+
+
+@pytest.mark.slow
+def test_clicks_keep_their_time_for_an_hour(echo):
+    rate, period, repeats = 22050, 220_507, 360
+    block = np.zeros(period, np.float32)
+    block[1000] = 0.9
+
+    def clicks(blocks):
+        return [(len(each), int(each.argmax())) for each in rechunk(blocks, period)]
+
+    found = through(echo, lambda: [block] * repeats, rate, ConvertOptions(), clicks)
+    assert found == [(period, 1000)] * repeats
 
 
 def test_memory_does_not_grow_with_length(echo):

@@ -2,10 +2,12 @@ import numpy as np
 import pytest
 
 from rvc_mlx import ConvertOptions, RvcError
+from rvc_mlx.analysis import load_tracker
 from rvc_mlx.config.convert import scale_notes
 from rvc_mlx.conversion import melody
 from rvc_mlx.conversion.source import open_source, sounding_frames
 from rvc_mlx.conversion.tracking import track_pitch
+from rvc_mlx.storage import Workspace
 from tests.support.conversion import TRAINED_RANGE
 from tests.support.sounds import hiss, vowel
 
@@ -59,6 +61,14 @@ def test_pitch_windows_keep_their_place():
     frames = [3, 2999, 3000, 6001, 6499]
     samples[np.array(frames) * 160] = 0.9
     assert np.flatnonzero(tracked(samples, loudness) > 0.5).tolist() == frames
+
+
+def test_a_sweep_over_the_whole_range_of_voices(notices):
+    f0_hz = tracked(
+        vowel(np.geomspace(50, 1600, 80000), 5, 16000), load_tracker("swiftf0", Workspace.at("."))
+    )
+    cents = 1200 * np.log2(f0_hz[5:-5] / np.geomspace(50, 1600, 501)[5:-5])
+    assert np.abs(cents).max() < 50 and not notices
 
 
 @pytest.mark.parametrize(("reported", "warned"), [(1400, False), (700, True), (0, True)])

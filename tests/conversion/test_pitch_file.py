@@ -30,8 +30,9 @@ def test_a_long_curve_comes_back_unchanged(tmp_path):
         "time\tf0\n0\t\n1E-02\t220.5\n0.02\t1046.5\n0.03\t0\n".encode("utf-16"),
         "time,f0,remark\n0,0,\n0.01, 220.5 ,flat; mend\n\n0.02,1046.5,\n0.03,0,\n",
         "Time_s   F0_Hz\n0   --undefined--\n0.01   220.5\n0.02   1046.5\n0.03   0\n",
+        ",f0_hz,time_s\n0,0,0\n1,220.5,0.01\n2,1046.5,0.02\n3,0,0.03\n",
     ],
-    ids=["bare", "semicolons", "titles", "quoted", "utf-16", "remarks", "praat"],
+    ids=["bare", "semicolons", "titles", "quoted", "utf-16", "remarks", "praat", "reordered"],
 )
 def test_as_other_programs_save_it(tmp_path, notices, data):
     assert read(tmp_path, data) == CURVE
@@ -54,6 +55,7 @@ def test_a_curve_of_another_length_is_pointed_out(tmp_path, notices):
         ("", "no pitch curve"),
         ("t,f\n0,0\n0.01,22O\n", "line 3: '22O' is not a number"),
         ("0,0\n0,220\n", "line 2: the time 0 is not later"),
+        ("time_s,f0_hz\n#VALUE!,220\n0.01,220\n", "line 2: '#VALUE!' is not a number"),
         ("0,-220\n", "line 1: -220 Hz"),
         ("0,inf\n", "not a number"),
         ("t,f\n0,01,220,5\n", "line 2: it has 4 column"),
