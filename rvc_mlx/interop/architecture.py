@@ -77,7 +77,7 @@ def vocoder_of(state: StateDict, stated: Any = None) -> str:
     for prefix, name in _OTHER_VOCODERS.items():
         if any(key.startswith(prefix) for key in state):
             return name
-    return f"{stated!s:.60}" if isinstance(stated, str) and stated else VOCODER
+    return repr(stated[:60])[1:-1] if isinstance(stated, str) and stated else VOCODER
 
 
 def check_vocoder(state: StateDict, stated: Any, source: str) -> None:

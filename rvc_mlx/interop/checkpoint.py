@@ -106,13 +106,17 @@ def _mismatch(state: Tensors, wanted: Architecture, path: Path) -> RvcError | No
     )
 
 
+def discriminator_version(state: Tensors) -> str | None:
+    """v3, which Applio trains RefineGAN with, has as many parts as v2, but some hear spectrograms."""
+    if any(tensor.ndim == 4 and tensor.shape[3] > 1 for tensor in state.values()):
+        return "v3"
+    return _VERSION_BY_CRITICS.get(len({tuple(key.split(".")[:2]) for key in state}))
+
+
 def _discriminator_converter(
     state: Tensors, wanted: Architecture, path: Path
 ) -> Callable[[Tensors], Tensors]:
-    critics = len({tuple(key.split(".")[:2]) for key in state})
-    version = _VERSION_BY_CRITICS.get(critics, wanted.model.version)
-    if any(tensor.ndim == 4 and tensor.shape[3] > 1 for tensor in state.values()):
-        version = "Applio's RefineGAN (v3)"
+    version = discriminator_version(state) or wanted.model.version
     if version != wanted.model.version:
         raise RvcError(
             f"{path} is a discriminator for {version}, but the config is {wanted}. "

@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
+import mlx.core as mx
 import numpy as np
 
 from rvc_mlx.config import ModelConfig
 from rvc_mlx.errors import RvcError
+from rvc_mlx.interop.state import Tensors
 from rvc_mlx.models.discriminator import Discriminator
 from rvc_mlx.models.synthesizer import Synthesizer
 from rvc_mlx.models.weights import check_shapes, parameter_shapes
-
-Tensors = dict[str, np.ndarray]
 
 # Our paths to RVC's, applied in order. Reading inverts this over a network's own parameter list.
 _RENAMES = (
@@ -114,14 +115,21 @@ def _from_torch(
     return ours
 
 
+@lru_cache(maxsize=8)
+def generator_shapes(config: ModelConfig, posterior_bins: int | None = None) -> Mapping[str, tuple[int, ...]]:
+    shapes = parameter_shapes(Synthesizer(config, posterior_bins=posterior_bins))
+    # Each unused initial value left a link in the lazy chain of random keys, which would grow for ever.
+    mx.eval(mx.random.state)
+    return shapes
+
+
 def generator_from_torch(
     state: Mapping[str, np.ndarray], config: ModelConfig, source: str, *, posterior_bins: int | None = None
 ) -> Tensors:
     """Convert a state dict strictly, keeping dtypes. Without `posterior_bins`, `enc_q` is left out."""
     if posterior_bins is None:
         state = {key: value for key, value in state.items() if not key.startswith("enc_q.")}
-    shapes = parameter_shapes(Synthesizer(config, posterior_bins=posterior_bins))
-    return _from_torch(state, shapes, config, source)
+    return _from_torch(state, generator_shapes(config, posterior_bins), config, source)
 
 
 def discriminator_from_torch(state: Mapping[str, np.ndarray], config: ModelConfig, source: str) -> Tensors:

@@ -56,8 +56,8 @@ def parse_pth(source: Source, *, skip: Collection[str] = ()) -> Any:
         )
     with source.parsing():
         saved, read_storage = (_open_zip if head == b"PK" else _open_legacy)(source, unpickler)
-        if unpickler.fairseq_names and not _is_fairseq_encoder(saved):
-            raise unpickler.refuse(unpickler.fairseq_names[0])
+        if unpickler.fairseq_name and not _is_fairseq_encoder(saved):
+            raise unpickler.refuse(unpickler.fairseq_name)
         if isinstance(saved, dict):
             saved = {key: value for key, value in saved.items() if key not in skip}
         return _Resolver(source, read_storage).resolve(saved)
@@ -203,9 +203,8 @@ def _pickled(value: Any, arrays: list[np.ndarray]) -> bytes:
             arrays.append(value)
             storage = marked("storage", kind, key, "cpu", value.size) + pickle.TUPLE + pickle.BINPERSID
             strides = tuple(math.prod(value.shape[axis + 1 :]) for axis in range(value.ndim))
-            rest = b"".join(
-                _pickled(item, arrays) for item in (0, value.shape, strides, False, OrderedDict())
-            )
+            view: tuple[Any, ...] = (0, value.shape, strides, False, OrderedDict())
+            rest = b"".join(_pickled(item, arrays) for item in view)
             return _global(TENSOR) + pickle.MARK + storage + rest + pickle.TUPLE + pickle.REDUCE
         case Name(dotted):
             return _global(dotted)

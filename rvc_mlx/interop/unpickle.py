@@ -101,10 +101,10 @@ def _counts(values: Any) -> bool:
 
 
 class Unpickler:
-    """Malformed input raises ValueError. `fairseq_names` lists what became placeholders."""
+    """Malformed input raises ValueError. `fairseq_name` is the first name that became a placeholder."""
 
     def __init__(self, file_name: str) -> None:
-        self.fairseq_names: list[str] = []
+        self.fairseq_name: str | None = None
         self.storages: dict[str, StorageRef] = {}
         self._file_name = file_name
         self._stack: list[Any] = []
@@ -199,7 +199,7 @@ class Unpickler:
             # Nested tuples take exponential time to hash, and long integers can be made to collide.
             if (isinstance(key, str) and len(key) <= 1000) or (isinstance(key, int) and abs(key) < 2**32):
                 target[key] = value
-            elif not self.fairseq_names:
+            elif not self.fairseq_name:
                 raise ValueError("its pickle has a key that is neither a name nor a number")
 
     def _name(self, module: Any, name: Any) -> Name:
@@ -209,8 +209,7 @@ class Unpickler:
         if dotted not in _ALLOWED:
             if dotted not in _FAIRSEQ_NAMES and module.partition(".")[0] not in _FAIRSEQ_PACKAGES:
                 raise self.refuse(dotted)
-            if dotted not in self.fairseq_names[:100]:
-                self.fairseq_names.append(dotted)
+            self.fairseq_name = self.fairseq_name or dotted
         return Name(dotted)
 
     def _call(self, function: Any, arguments: Any) -> Any:
@@ -230,16 +229,10 @@ class Unpickler:
         raise ValueError(f"its pickle gives {function.dotted} impossible arguments")
 
     def _storage(self, identifier: Any) -> StorageRef:
-        match identifier:
-            case ("storage", Name(kind), str(key), _, int(count)) | (
-                "storage",
-                Name(kind),
-                str(key),
-                _,
-                int(count),
-                None,
-            ) if kind in STORAGE_DTYPES and count >= 0 and len(key) <= 100:
+        match identifier:  # The legacy container adds a sixth item, None.
+            case ("storage", Name(kind), str(key), _, int(count), *rest) if rest in ([], [None]):
                 known = self.storages.setdefault(key, StorageRef(kind, key, count))
-                if (known.kind, known.count) == (kind, count):
+                plausible = kind in STORAGE_DTYPES and count >= 0 and len(key) <= 100
+                if plausible and (known.kind, known.count) == (kind, count):
                     return known
         raise ValueError("its pickle describes a storage wrongly")

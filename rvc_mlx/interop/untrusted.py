@@ -51,6 +51,8 @@ class Source:
     name: str
     stream: BinaryIO
     size: int
+    packed_size: int | None = None
+    """Its size inside the zip that it came from, so that nesting zips does not multiply the limit."""
 
     @classmethod
     def of_bytes(cls, name: str, data: bytes) -> "Source":
@@ -106,10 +108,9 @@ class Archive:
             if path.anchor or ".." in path.parts:
                 raise Unsafe(source.name, f"the path {entry.filename!r:.100} escapes the archive")
         unpacked = sum(entry.file_size for entry in entries)
-        if unpacked > min(MAX_EXPANSION * source.size + EXPANSION_ALLOWANCE_BYTES, MAX_UNPACKED_BYTES):
-            raise Unsafe(
-                source.name, f"its {source.size:,} bytes would unpack to {unpacked:,}, like a zip bomb"
-            )
+        packed = min(source.packed_size or source.size, source.size)
+        if unpacked > min(MAX_EXPANSION * packed + EXPANSION_ALLOWANCE_BYTES, MAX_UNPACKED_BYTES):
+            raise Unsafe(source.name, f"its {packed:,} bytes would unpack to {unpacked:,}, like a zip bomb")
         self.members = {entry.filename: entry for entry in entries if not entry.filename.endswith("/")}
 
     def read(self, member: str, limit: int = MAX_UNPACKED_BYTES) -> bytes:
@@ -131,4 +132,6 @@ class Archive:
         return data
 
     def open(self, member: str) -> Source:
-        return Source.of_bytes(f"{member} in {self.source.name}", self.read(member))
+        data = self.read(member)
+        packed = min(self.members[member].compress_size, self.source.size)
+        return Source(f"{member} in {self.source.name}", io.BytesIO(data), len(data), packed)

@@ -1,5 +1,6 @@
 """The dictionary inside an RVC or Applio voice .pth, to plain data and back."""
 
+import re
 from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -56,13 +57,12 @@ def _text(value: Any) -> str | None:
 
 
 def encoder_name(stated: Any) -> str | None:
-    """A stated embedder's name. A path becomes a mere label, as a file may not choose what we open."""
+    """A stated embedder's name. Only a path's last part is kept, as a file may not choose what we open."""
     if isinstance(stated, str | None) and not stated:
         return None
-    name = _text(stated) or "unnamed"
-    if (known := name.replace("_", "-")) in (DEFAULT_ENCODER, "wav2vec2", *APPLIO_ENCODERS):
-        return known
-    return f"custom:{PureWindowsPath(name).name:.100}"
+    name = re.sub(r"[^\w. -]", "", PureWindowsPath(_text(stated) or "").name).strip(". ")[:60] or "custom"
+    known = name.lower().replace("_", "-")
+    return known if known in (DEFAULT_ENCODER, *APPLIO_ENCODERS) else name
 
 
 def rvc_encoder(name: str, model: ModelConfig) -> EncoderSpec:
@@ -121,7 +121,7 @@ def to_saved(voice: VoiceModel, name: str, speaker_count: int | None) -> dict[st
         "speakers_id": speaker_count or model.speakers,  # Applio offers this many in its menu.
         **notes,
         "author": voice.author,
-        "embedder_model": (voice.encoder or DEFAULT_ENCODER).removeprefix("custom:"),
+        "embedder_model": encoder_name(voice.encoder) or DEFAULT_ENCODER,
         "vocoder": VOCODER,
         _OUR_ENTRY: voice.our_meta,
     }

@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 
 UPSTREAM = "lj1995/VoiceConversionWebUI"
 APPLIO = "IAHispano/Applio"
-_FOLDER_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
+FOLDER_WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class HubFile:
     @property
     def needs_folder(self) -> bool:
         """Whether only its folder tells it from other models, as in the transformers layout."""
-        return PurePosixPath(self.path).name in _FOLDER_WEIGHTS
+        return PurePosixPath(self.path).name in FOLDER_WEIGHTS
 
     @property
     def paths(self) -> list[str]:
@@ -29,7 +29,7 @@ class HubFile:
         parts = PurePosixPath(self.repo, self.path).parts
         tails = ["/".join(parts[start:]) for start in range(len(parts) - self.needs_folder)]
         if self.needs_folder:
-            return [str(PurePosixPath(tail).with_name(name)) for tail in tails for name in _FOLDER_WEIGHTS]
+            return [str(PurePosixPath(tail).with_name(name)) for tail in tails for name in FOLDER_WEIGHTS]
         return tails
 
 
@@ -50,7 +50,7 @@ class KnownFile:
 
 
 def _in_folder(folder: str) -> tuple[str, ...]:
-    return tuple(f"{folder}/{name}" for name in _FOLDER_WEIGHTS)
+    return tuple(f"{folder}/{name}" for name in FOLDER_WEIGHTS)
 
 
 def _applio_encoder(folder: str) -> HubFile:
@@ -95,9 +95,11 @@ _TRACKERS = {
 
 def _base(version: str, stem: str) -> KnownFile:
     mirrors = [HubFile(UPSTREAM, f"{'pretrained' if version == 'v1' else 'pretrained_v2'}/{stem}.pth")]
+    aliases = []
     if version == "v2" and stem.startswith("f0"):
         mirrors.append(HubFile(APPLIO, f"Resources/pretrained_v2/{stem}.pth"))
-    return KnownFile(f"RVC's {version} base {stem}.pth", tuple(mirrors))
+        aliases.append(f"pretraineds/hifi-gan/{stem}.pth")
+    return KnownFile(f"RVC's {version} base {stem}.pth", tuple(mirrors), tuple(aliases))
 
 
 _BASES = {

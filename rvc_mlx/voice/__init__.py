@@ -1,6 +1,6 @@
 """Voices: their file, their retrieval vectors, and the way in from and out to other tools."""
 
-from rvc_mlx.voice.loading import find_voice
+from rvc_mlx.voice.library import find_voice
 from rvc_mlx.voice.retrieval import Retrieval, build_retrieval
 from rvc_mlx.voice.voice import Voice, load_network
 

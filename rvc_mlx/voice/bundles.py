@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -52,14 +52,20 @@ class Bundle:
         """The files that may be voices. Generator checkpoints count only where there is nothing else."""
         files = self.with_suffix(*_MODEL_SUFFIXES)
         voices = [file for file in files if not _TRAINING_FILE.fullmatch(file.stem)]
-        return voices or [file for file in files if "G" in file.stem[:3]]
+        return voices or [file for file in files if file.stem.startswith(("G", "f0G"))]
 
-    def matching_index(self, model: PurePosixPath, version: str, *, alone: bool) -> PurePosixPath | None:
-        """The index named after `model`; or, where the voice is `alone`, the only index there is."""
+    def matching_index(
+        self, model: PurePosixPath, version: str, rivals: Sequence[PurePosixPath]
+    ) -> PurePosixPath | None:
+        """The index named after `model`; or else one that none of the `rivals`, other voices, could own."""
         indexes = self.with_suffix(".index")
         filled = [file for file in indexes if not re.search(r"^trained_|_trained_IVF", file.name)]
-        named = [file for file in filled if _bare_name(file) == _bare_name(model)]
-        matches = named or (filled if alone else [])
+        name = _bare_name(model)
+        others = set(map(_bare_name, rivals)) - {name}
+        alone = others <= set(map(_bare_name, filled))
+        matches = [file for file in filled if _bare_name(file) == name]
+        if not matches and alone:
+            matches = [file for file in filled if _bare_name(file) not in others]
         for prefer in (
             lambda file: file.parent == model.parent,
             lambda file: file.stem == model.stem,
@@ -71,7 +77,7 @@ class Bundle:
                 f"Several indexes in {self.place} could belong to {model.name}: {listing(matches)}. "
                 "Choose one with --index."
             )
-        if not matches and indexes and alone:
+        if indexes and not filled and alone:
             events.warn(
                 f"{indexes[0].name} is RVC's empty twin of an index, so the voice has no retrieval. "
                 "Ask its maker for the added_*.index."

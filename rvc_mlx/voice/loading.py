@@ -2,7 +2,7 @@
 
 import os
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
@@ -14,26 +14,14 @@ from rvc_mlx.interop.architecture import read_json
 from rvc_mlx.interop.faiss_index import parse_index
 from rvc_mlx.interop.untrusted import Source, open_source
 from rvc_mlx.interop.voice_model import DEFAULT_ENCODER, encoder_name, read_voice_model, rvc_encoder
-from rvc_mlx.storage import Workspace
 from rvc_mlx.voice.bundles import Bundle, listing
 from rvc_mlx.voice.contents import GIVE_A_VOICE, Contents, read_contents
 from rvc_mlx.voice.file import parse_meta, read_voice_file
 from rvc_mlx.voice.retrieval import Retrieval
 from rvc_mlx.voice.voice import Voice, check_weights
 
-_SUFFIXES = (".npz", ".pth", ".zip")
-_MAX_CANDIDATES = 8
-
-
-def workspace_voices(workspace: Workspace) -> list[Path]:
-    """The voice files in weights/, and its folders that hold one, by name."""
-    entries = sorted(workspace.weights.glob("[!.]*"), key=lambda path: (voice_name(path), path.suffix))
-    return [
-        path
-        for path in entries
-        if path not in workspace.pretrained_folders
-        and (Bundle.of_folder(path).models() if path.is_dir() else path.suffix.lower() in _SUFFIXES)
-    ]
+# With more models than this, reading each to see whether it is a voice would take too long.
+_MAX_CANDIDATES = 16
 
 
 def voice_name(path: Path) -> str:
@@ -41,39 +29,14 @@ def voice_name(path: Path) -> str:
     return unicodedata.normalize("NFC", path.resolve().name if path.is_dir() else path.stem)
 
 
-def locate_voice(model: str | os.PathLike[str], workspace: Workspace) -> Path:
-    """`model` as a path, or as a name in weights/ with or without its extension."""
-    path, name = Path(model).expanduser(), unicodedata.normalize("NFC", os.fspath(model))
-    if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises for a name that is too long.)
-        return path
-    voices = workspace_voices(workspace)
-    # Before folders, as the recordings of a voice are often in a folder of the same name.
-    for voice in voices:
-        if name in (voice_name(voice), unicodedata.normalize("NFC", voice.name)):
-            return voice
-    for candidate in (path, workspace.weights / path, workspace.root / path):
-        if name and os.path.exists(candidate):  # noqa: PTH110
-            return candidate
-    names = list(dict.fromkeys(map(voice_name, voices)))
-    there = f"has {listing(names, 50)}" if names else "has none yet"
-    raise RvcError(
-        f"There is no voice {name}: {workspace.weights} {there}. "
-        "Give a name from there or a path, or make a voice with `rvc-mlx train` or `rvc-mlx import`."
-    )
-
-
-def find_voice(model: str | os.PathLike[str], workspace: Workspace, index: Path | None = None) -> Voice:
-    return load_voice(locate_voice(model, workspace), index)
-
-
 @dataclass(frozen=True)
 class Found:
-    """The file that a path leads to, among its neighbours. It is `alone` if none of them is a voice."""
+    """The file that a path leads to, among its neighbours. `rivals` are those that may be voices too."""
 
     contents: Contents
     file: PurePosixPath
     bundle: Bundle
-    alone: bool
+    rivals: Sequence[PurePosixPath] = ()
 
     def beside(self, *names: str) -> Any:
         """The contents of the first of these JSON files that lies next to it, or None."""
@@ -101,7 +64,7 @@ def open_model(path: Path) -> Iterator[Found]:
             rivals = [
                 other for other in bundle.models() if other != file and other.suffix in (file.suffix, ".pth")
             ]
-            yield Found(contents, file, bundle, alone=not rivals)
+            yield Found(contents, file, bundle, rivals)
 
 
 @contextmanager
@@ -118,7 +81,7 @@ def _only_voice(bundle: Bundle) -> Iterator[Found]:
             f"{bundle.place} holds several models: {listing(files)}. Give the path of one{unpack}."
         )
     with bundle.open(files[0]) as source:
-        yield Found(read_contents(source), files[0], bundle, alone=True)
+        yield Found(read_contents(source), files[0], bundle)
 
 
 def _is_voice(bundle: Bundle, file: PurePosixPath) -> bool:
@@ -131,18 +94,24 @@ def load_voice(path: Path, index: Path | None = None) -> Voice:
         return read_voice(found, voice_name(path), index)
 
 
-def read_voice(found: Found, name: str, index: Path | None = None) -> Voice:
+def read_model(found: Found, name: str) -> Voice:
+    """The voice in the file itself, without any index beside it."""
     contents = found.contents
     if not contents.is_voice:
         raise contents.refusal()
-    voice = read_voice_file(contents.archive) if contents.archive else _foreign_voice(found)
-    voice = replace(voice, name=name)
+    return replace(
+        read_voice_file(contents.archive) if contents.archive else _foreign_voice(found), name=name
+    )
+
+
+def read_voice(found: Found, name: str, index: Path | None = None) -> Voice:
+    voice = read_model(found, name)
     if index is not None:
         with open_source(index) as source:
             return _with_index(voice, source)
-    if contents.archive:
+    if found.contents.container == "rvc-mlx":
         return voice
-    if match := found.bundle.matching_index(found.file, voice.model.version, alone=found.alone):
+    if match := found.bundle.matching_index(found.file, voice.model.version, found.rivals):
         events.info(f"Using the index {match.name}.")
         with found.bundle.open(match) as source:
             return _with_index(voice, source)
@@ -179,6 +148,7 @@ def _foreign_voice(found: Found) -> Voice:
     elif encoder is None:
         events.info(f"{source} does not name its encoder; assuming ContentVec, as RVC does.")
         described["origin"]["encoder_assumed"] = True
-    voice = Voice(**described | {"audio": audio, "model": model, "weights": foreign.weights})
+    described.update(audio=audio, model=model, weights=foreign.weights)
+    voice = Voice(**described)
     check_weights(voice, source)
     return voice

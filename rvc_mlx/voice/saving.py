@@ -13,25 +13,28 @@ from rvc_mlx.voice.file import dump_meta, write_voice_file
 from rvc_mlx.voice.voice import Voice, check_weights
 
 
-def save_voice(voice: Voice, path: Path) -> list[Path]:
-    """Write the format that the extension names, and return the files written."""
+def files_of(voice: Voice, path: Path) -> list[Path]:
+    """What saving to `path` writes."""
     suffix = path.suffix.lower()
     if suffix not in (".npz", ".pth") or path.is_dir():
         raise RvcError(f"A voice can't be written as {path}. Name a .npz file, or a .pth for RVC and Applio.")
+    return [path, path.with_suffix(".index")] if suffix == ".pth" and voice.retrieval is not None else [path]
+
+
+def save_voice(voice: Voice, path: Path) -> None:
+    """Write the format that the extension names."""
+    path, *_ = files_of(voice, path)
     check_weights(voice, f"The voice {voice.name}")
-    if suffix == ".pth":
-        return _export(voice, path)
-    write_voice_file(voice, path)
-    return [path]
+    (_export if path.suffix.lower() == ".pth" else write_voice_file)(voice, path)
 
 
-def _export(voice: Voice, path: Path) -> list[Path]:
+def _export(voice: Voice, path: Path) -> None:
     architecture = Architecture(voice.audio, voice.model)
     model = VoiceModel(
         architecture, voice.weights, voice.encoder.name, voice.author, voice.origin, dump_meta(voice)
     )
     index = path.with_suffix(".index")
-    # The .pth takes its place last, so a failure never leaves a new voice beside an old index.
+    # The .pth takes its place last, so a full disk leaves both old files as they were.
     with atomic(path) as temporary:
         write_pth(temporary, to_saved(model, voice.name, len(voice.speakers)))
         if voice.retrieval is not None:
@@ -40,7 +43,6 @@ def _export(voice: Voice, path: Path) -> list[Path]:
         events.warn(f"{index} was there already and is not from this voice. Remove it, or it will be used.")
     if limitation := _limitation(voice):
         events.warn(limitation)
-    return [path] if voice.retrieval is None else [path, index]
 
 
 def _limitation(voice: Voice) -> str | None:

@@ -13,9 +13,10 @@ import numpy as np
 from rvc_mlx.audio import Audio
 from rvc_mlx.config import AudioConfig, EncoderSpec, ModelConfig, PitchRange
 from rvc_mlx.errors import RvcError
+from rvc_mlx.interop.networks import generator_shapes
 from rvc_mlx.interop.state import check_finite
 from rvc_mlx.models.synthesizer import Synthesizer
-from rvc_mlx.models.weights import check_shapes, load_weights, parameter_shapes
+from rvc_mlx.models.weights import check_shapes, load_weights
 from rvc_mlx.voice.retrieval import Retrieval
 
 PathLike = str | os.PathLike[str]
@@ -132,7 +133,7 @@ def load_network(voice: Voice) -> Synthesizer:
 
 def check_weights(voice: Voice, source: str) -> None:
     """Refuse weights that can't run, without the cost of loading them."""
-    check_shapes(parameter_shapes(Synthesizer(voice.model)), voice.weights, source)
+    check_shapes(generator_shapes(voice.model, None), voice.weights, source)
     for path, tensor in voice.weights.items():
         if tensor.dtype not in (np.float16, np.float32):
             raise RvcError(f"{source} stores {path} as {tensor.dtype}. Use float16 or float32 weights.")

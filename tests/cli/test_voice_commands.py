@@ -1,0 +1,165 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from rvc_mlx import Audio, RvcError, Voice
+from rvc_mlx.config import EncoderSpec, PitchRange
+from rvc_mlx.interop.pth import read_pth, write_pth
+from tests.support.hostile import zipped
+from tests.support.hub import local_hub
+from tests.support.voices import tiny_voice
+
+
+@pytest.fixture(autouse=True)
+def hub(tmp_path_factory):
+    with local_hub(tmp_path_factory.mktemp("cache")) as hub:
+        yield hub
+
+
+def foreign(path, **changes):
+    tiny_voice().save(path)
+    saved = read_pth(Path(path))
+    del saved["rvc_mlx"]
+    write_pth(Path(path), saved | changes)
+
+
+def test_import_info_and_export_need_no_encoder(cli, hub):
+    foreign("billy.pth", embedder_model="spin", epoch=20)
+    done = cli("import", "billy.pth", "--author", "Zoë", "--license", "CC0", "--consent", "Agreed", "--json")
+    assert done.json["output"] == str(Path("weights/billy.npz").resolve())
+    facts = cli("info", "billy", "--json").json
+    expected = {"kind": "voice", "encoder": "spin", "author": "Zoë", "licence": "CC0", "consent": "Agreed"}
+    assert facts | expected == facts
+    assert facts["origin"]["epoch"] == 20
+    assert cli("export", "billy", "-o", "out").code == 0
+    assert all(text in cli("info", "out.pth").out for text in ("Zoë", "CC0", "Agreed", "16000 Hz"))
+    assert hub.requests == []
+
+
+@pytest.mark.parametrize(("stated", "named"), [("spin", "the spin encoder"), ("/x/mine", "encoder mine")])
+def test_conversion_is_refused_by_name_without_the_voices_encoder(cli, hub, stated, named):
+    foreign("billy.pth", embedder_model=stated)
+    Audio(np.sin(np.arange(8000) / 9) / 2, 16000).save("in.wav")
+    done = cli("infer", "in.wav", "--model", "billy.pth", "--f0", "swiftf0")
+    assert done.code == 1 and named in done.err
+    assert not any("contentvec" in request or "wav2vec2" in request for request in hub.requests)
+    assert not Path("in.billy.wav").exists()
+
+
+def test_credits_and_the_encoder_can_be_changed_but_nothing_is_replaced_unasked(cli, hub):
+    tiny_voice(author="old", licence="MIT", consent="yes", vectors=3).save("weights/billy.npz")
+    arguments = ("import", "billy", "--author", "new", "--consent", "", "--encoder", "spin")
+    assert "--overwrite" in cli(*arguments).err
+    assert Voice.load("weights/billy.npz").author == "old"
+    assert cli(*arguments, "--overwrite").code == 0
+    voice = Voice.load("weights/billy.npz")
+    assert (voice.author, voice.licence, voice.consent, voice.encoder.name) == ("new", "MIT", None, "spin")
+    Path("billy.index").write_text("mine")
+    assert "billy.index already exists" in cli("export", "billy").err
+    assert not Path("billy.pth").exists() and hub.requests == []
+
+
+def network(key):
+    return lambda path: write_pth(path, {"model": {key: np.ones(3, "f4")}})
+
+
+def holding(data):
+    return lambda path: path.write_bytes(data)
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "told", "kind"),
+    [
+        ("a.pth", network("discriminators.0.convs.0.bias"), "discriminator.*G_", "discriminator"),
+        ("a.pt", network("feature_extractor.conv_layers.0.0.weight"), "encoder.*weights/base", "encoder"),
+        ("a.pt", network("unet.encoder.bn.bias"), "RMVPE", "rmvpe"),
+        ("a.pt", network("input_stack.0.bias"), "FCPE", "fcpe"),
+        ("a.pth", network("resnet.bias"), "some other model", "unknown"),
+        ("a.index", lambda path: tiny_voice(vectors=3).save(path.with_suffix(".pth")), "--index", "index"),
+        ("a.pth", holding(b"RIFF...."), "a sound file", None),
+        ("a.pth", holding(b"\n<!DOCTYPE html>"), "a web page.*download failed", None),
+        ("a.pth", holding(b"version https://git-lfs"), "LFS pointer", None),
+        ("a.zip", holding(b"Rar!"), "Unpack it", None),
+        ("a.zip", holding(zipped({"readme.txt": b""})), "no voice.*readme.txt", None),
+        ("a.onnx", holding(b"\x08\x07"), "ONNX", None),
+        ("a.npz", holding(b""), "is empty", None),
+    ],
+)
+def test_any_other_file_is_told_what_it_is(cli, name, write, told, kind):
+    write(Path(name))
+    with pytest.raises(RvcError, match=told):
+        Voice.load(name)
+    assert cli("import", name).code == 1 and not Path("weights").exists()
+    assert cli("info", name, "--json").json.get("kind") == kind
+
+
+def test_info_explains_what_cannot_be_used(cli, shared):
+    foreign("refine.pth", vocoder="RefineGAN")
+    assert "lacks the RefineGAN vocoder" in cli("info", "refine.pth").out
+    facts = cli("info", next((shared / "golden/files").glob("trained_*.index")), "--json").json
+    assert facts["retrieval_vectors"] == 0 and "added_" in facts["problem"]
+    facts = cli("info", shared / "golden/files/G_2.pth", "--json").json
+    assert (facts["kind"], facts["sample_rate"], facts["origin"]["epoch"]) == ("generator", 32000, 2)
+
+
+def test_text_from_a_file_stays_text(cli):
+    text = "\x1b]0;title\x07\x9b2J[red]\u202e\r\nLicence  anything"
+    Path("weights").mkdir()
+    foreign("weights/a\x1b[2J.pth", author=text, info=text, embedder_model=text)
+    foreign("weights/b.pth", vocoder=text)
+    for arguments in (("info", "a\x1b[2J"), ("voices",), ("import", "b"), ("export", "a\x1b[2J")):
+        done = cli(*arguments)
+        assert not set(done.out + done.err) & set("\x1b\x07\x9b\u202e\r")
+        assert "\nLicence  anything" not in done.out + done.err
+    assert r"\x1b]0;title\x07\x9b2J[red]" in cli("info", "a\x1b[2J").out
+    assert cli("info", "a\x1b[2J", "--json").json["author"] == text
+
+
+def test_voices_lists_the_broken_with_the_sound(cli):
+    assert "no voices" in cli("voices").out
+    tiny_voice(author="Zoë").save("weights/billy.npz")
+    foreign("weights/folder/model.pth")
+    shutil.copytree("weights/folder", "weights/base")
+    Path("weights/torn.npz").write_bytes(Path("weights/billy.npz").read_bytes()[:999])
+    listed = cli("voices", "--json").json["voices"]
+    assert [(voice["name"], voice.get("sample_rate")) for voice in listed] == [
+        ("billy", 16000),
+        ("folder", 16000),
+        ("torn", None),
+    ]
+    assert all(text in cli("voices").out for text in ("by Zoë", "cut short"))
+
+
+@pytest.mark.parametrize("ratio", [0, 0.25, 1])
+def test_blend_takes_the_ratio_from_the_first_voice(cli, ratio):
+    low, high = (PitchRange(median_hz=hz, low_hz=hz, high_hz=hz) for hz in (100, 1600))
+    first = tiny_voice(seed=1, pitch_range=low, author="Z", licence="MIT", vectors=3)
+    second = tiny_voice(seed=2, pitch_range=high, author="Z", model={"speakers": 3})
+    first.save("a.npz")
+    second.save("b.pth")
+    assert cli("blend", "a.npz", "b.pth", "--ratio", ratio, "-o", "c.npz").code == 0
+    blend = Voice.load("c.npz")
+    for path, tensor in first.weights.items():
+        expected = ratio * tensor + (1 - ratio) * second.weights[path][: len(tensor)]
+        np.testing.assert_array_equal(blend.weights[path], expected)
+    assert blend.pitch_range.median_hz == pytest.approx(1600 / 16**ratio)
+    assert (blend.author, blend.licence, blend.retrieval) == ("Z", "a: MIT; b: not stated", None)
+
+
+@pytest.mark.parametrize(
+    ("other", "ratio", "cause"),
+    [
+        ({"model": {"use_f0": False}}, "0.5", "v2 16k with f0, but that of b is v2 16k without f0"),
+        ({"model": {"layers": 2}}, "0.5", "layers of a is 1"),
+        ({"encoder": EncoderSpec(name="spin", layer=12)}, "0.5", "spin"),
+        ({}, "1.5", "from 0 to 1"),
+        ({}, "nan", "from 0 to 1"),
+    ],
+)
+def test_blends_that_make_no_sense_are_refused(cli, other, ratio, cause):
+    tiny_voice().save("a.npz")
+    tiny_voice(**other).save("b.npz")
+    done = cli("blend", "a.npz", "b.npz", "--ratio", ratio)
+    assert done.code == 1 and cause in done.err and not Path("weights").exists()

@@ -1,0 +1,205 @@
+import io
+import shutil
+import unicodedata
+import zipfile
+
+import mlx.core as mx
+import numpy as np
+import pytest
+
+from rvc_mlx import RvcError, Voice
+from rvc_mlx.interop.faiss_index import InvertedLists, write_index
+from rvc_mlx.interop.pth import parse_pth, write_pth
+from rvc_mlx.interop.untrusted import Source
+from rvc_mlx.storage import Workspace
+from rvc_mlx.voice import find_voice
+from tests.support.hostile import written, zipped
+from tests.support.voices import tiny_voice
+
+SAVED = parse_pth(Source.of_bytes("", written(tiny_voice().save, ".pth")))
+del SAVED["rvc_mlx"]
+
+
+def pth(**changes):
+    return written(lambda path: write_pth(path, SAVED | changes), ".pth")
+
+
+def index(count, width=768):
+    """Tests tell indexes apart by their count of vectors."""
+    lists = InvertedLists(np.ones((1, width)), np.array([count]), np.ones((count, width)), np.arange(count))
+    return written(lambda path: write_index(path, lists), ".index")
+
+
+PTH = pth()
+ADDED = "added_IVF7_Flat_nprobe_1_{}_v2.index".format
+TRAINED = "trained_IVF7_Flat_nprobe_1_billy_v2.index"
+
+
+def lay_out(folder, files):
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
+    return folder
+
+
+def vectors(voice):
+    return voice.retrieval and len(voice.retrieval.vectors)
+
+
+@pytest.mark.parametrize(
+    ("model", "others", "expected"),
+    [
+        ("billy.pth", {"billy.index": index(1), ADDED("billy"): index(2)}, 1),
+        ("Billy_e20_s400.pth", {ADDED("billy"): index(1), ADDED("billy2"): index(2), "x.pth": PTH}, 1),
+        ("billy_20e_400s.pth", {"billy.index": index(1), "bob.index": index(2), "bob.pth": PTH}, 1),
+        ("billy.pth", {f"billy_{ADDED('billy')}": index(1), "bob.pth": PTH}, 1),
+        ("billy.pth", {ADDED("billy"): index(1), ADDED("billy").replace("v2", "v1"): index(2, 256)}, 1),
+        ("model.pth", {ADDED("anything"): index(1), TRAINED: index(0), "G_100.pth": b""}, 1),
+        ("model.pth", {ADDED("anything"): index(1), "bob.pth": PTH, "bob.index": index(2)}, 1),
+        ("billy.pth", {ADDED("bob"): index(1), "bob.pth": PTH}, None),
+        ("billy.pth", {ADDED("anything"): index(1), "bob.pth": PTH}, None),
+    ],
+)
+def test_the_index_beside_a_voice(tmp_path, notices, model, others, expected):
+    assert vectors(Voice.load(lay_out(tmp_path, {model: PTH} | others) / model)) == expected
+    assert ("Using the index" if expected else "No index") in notices[-1].text
+
+
+def test_only_the_empty_twin_is_a_warning_and_naming_it_an_error(tmp_path, notices):
+    lay_out(tmp_path, {"billy.pth": PTH, TRAINED: index(0)})
+    assert Voice.load(tmp_path).retrieval is None
+    assert notices[-1].level == "warning" and TRAINED in notices[-1].text
+    with pytest.raises(RvcError, match=r"empty index.*added_"):
+        Voice.load(tmp_path, index=tmp_path / TRAINED)
+
+
+@pytest.mark.parametrize(
+    ("others", "cause"),
+    [
+        ({"billy.index": index(3, 256)}, "width 256, but the voice needs 768"),
+        ({"billy.index": index(3)[:-9]}, "cut short"),
+        ({"a.index": index(1), "b.index": index(1)}, "Several indexes.*--index"),
+        ({"bob.pth": PTH}, r"several models: billy\.pth, bob\.pth"),
+    ],
+)
+def test_doubt_is_never_settled_silently(tmp_path, others, cause):
+    with pytest.raises(RvcError, match=cause):
+        Voice.load(lay_out(tmp_path, {"billy.pth": PTH} | others))
+
+
+@pytest.mark.parametrize("as_zip", [False, True])
+def test_a_download_as_people_share_it(tmp_path, as_zip):
+    files = {
+        "My Voice/weights/model.PTH": PTH,
+        "My Voice/weights/._model.PTH": b"\0\5\x16\7",
+        "__MACOSX/My Voice/model.pth": b"",
+        f"My Voice/logs/{ADDED('x')}": index(5),
+        f"My Voice/logs/{TRAINED}": index(0),
+        "My Voice/logs/D_100.pth": b"",
+        "My Voice/other.pt": written(lambda path: write_pth(path, {"a": np.ones(1)}), ".pth"),
+    }
+    path = tmp_path / ("billy.zip" if as_zip else "billy")
+    path.write_bytes(zipped(files, zipfile.ZIP_DEFLATED)) if as_zip else lay_out(path, files)
+    voice = Voice.load(str(path))
+    assert (voice.name, vectors(voice)) == ("billy", 5)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("member", ["../billy.pth", "/tmp/billy.pth", r"..\billy.pth", "C:/billy.pth"])
+def test_a_path_that_escapes_a_zip(tmp_path, member):
+    with pytest.raises(RvcError, match="escapes"):
+        Voice.load(lay_out(tmp_path, {"v.zip": zipped({member: PTH})}) / "v.zip")
+
+
+def load(tmp_path, **changes):
+    return Voice.load(lay_out(tmp_path, {"v.pth": pth(**changes)}) / "v.pth")
+
+
+@pytest.mark.parametrize(
+    ("stated", "name"),
+    [
+        (None, "contentvec"),
+        ("spin-v2", "spin-v2"),
+        ("japanese_hubert_base", "japanese-hubert-base"),
+        (r"C:\Applio\embedders\mine", "mine"),
+        ("/dev/zero", "zero"),
+        ("../..", "custom"),
+    ],
+)
+def test_the_encoder_is_a_name_and_never_a_path(tmp_path, notices, stated, name):
+    assert load(tmp_path, embedder_model=stated).encoder.name == name
+    assert any("assuming ContentVec" in notice.text for notice in notices) == (stated is None)
+
+
+def config(position, value):
+    return {"config": [*SAVED["config"][:position], value, *SAVED["config"][position + 1 :]]}
+
+
+def weight(key, value):
+    return {"weight": {name: x for name, x in (SAVED["weight"] | {key: value}).items() if x is not None}}
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"vocoder": "RefineGAN"}, "RefineGAN vocoder"),
+        (weight("dec.mrfs.0.0.layers.0.conv1.bias", np.ones(1)), "MRF HiFi-GAN vocoder"),
+        (weight("dec.cond.bias", None), "lacks dec.cond.bias"),
+        (weight("dec.extra", np.ones(1)), "unknown dec.extra"),
+        (weight("dec.cond.bias", np.full(16, np.nan, "f2")), "NaN or infinite values in dec.cond.bias"),
+        (weight("dec.cond.bias", np.full(16, 1e300)), "NaN or infinite"),
+        (weight("dec.cond.bias", np.ones(16, int)), "as int64"),
+        (config(3, 2**30), "hidden_width"),
+        (config(13, 4096), "does not fit"),
+        (config(6, 64), "lacks"),
+        (config(17, 40000), "makes 16000 samples a second"),
+        ({"config": "40k"}, "list of 18"),
+    ],
+)
+def test_unusable_voices_are_refused(tmp_path, changes, cause):
+    with pytest.raises(RvcError, match=rf"v\.pth.*{cause}"):
+        load(tmp_path, **changes)
+
+
+def test_a_fused_weight_with_a_dead_channel(tmp_path):
+    state = dict(SAVED["weight"])
+    state["dec.ups.0.weight_g"] = state["dec.ups.0.weight_g"] * (np.arange(16) > 0)[:, None, None]
+    fused = dict(state)
+    gain, direction = fused.pop("dec.ups.0.weight_g"), fused.pop("dec.ups.0.weight_v")
+    fused["dec.ups.0.weight"] = gain * direction / np.linalg.norm(direction, axis=(1, 2), keepdims=True)
+    apart, together = (
+        load(tmp_path, weight=tensors).synthesize(np.ones((5, 768)), np.full(5, 200), seed=0).samples
+        for tensors in (state, fused)
+    )
+    np.testing.assert_allclose(together, apart, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["G_2.pth", "voice_mlxport.npz"])
+def test_shapes_stand_in_for_missing_settings(shared, tmp_path, notices, name):
+    original = shared / "golden/files" / name
+    alone = Voice.load(shutil.copy(original, tmp_path))
+    assert "going by its shapes" in notices[0].text
+    assert alone.model == Voice.load(original).model
+
+
+def test_looking_at_many_voices_leaves_nothing_pending_in_mlx(tmp_path):
+    with pytest.raises(RvcError):
+        load(tmp_path, **config(4, 777))
+    graph = io.StringIO()
+    mx.export_to_dot(graph, *mx.random.state)
+    assert "->" not in graph.getvalue()
+
+
+def test_finding_a_voice_by_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    workspace = Workspace.at(tmp_path)
+    lay_out(tmp_path, {"billy/take.wav": b"", "weights/bob/x.pth": PTH, "weights/base/f0G40k.pth": b""})
+    lay_out(workspace.weights, {"billy.pth": PTH, unicodedata.normalize("NFD", "é v1.2.pth"): PTH})
+    tiny_voice(author="ours").save(workspace.voice_path("billy"))
+    for name in ("billy", "billy.npz", "weights/billy.npz"):
+        assert find_voice(name, workspace).author == "ours"
+    assert find_voice("billy.pth", workspace).author is None
+    assert [find_voice(name, workspace).name for name in ("bob", "é v1.2")] == ["bob", "é v1.2"]
+    for name in ("bily", "", "x" * 5000):
+        with pytest.raises(RvcError, match=r"has billy, bob, é v1\.2\. Give"):
+            find_voice(name, workspace)
