@@ -31,7 +31,7 @@ def scale_notes(name: str) -> tuple[int, ...]:
     match = re.fullmatch(r"([a-g])([#b]?) ?(.*)", words)
     if not match or match[3] not in SCALES:
         raise ValueError(
-            f"{name!r} is not a scale to snap to. Give chromatic, or a note and one of "
+            f"snap is {name!r}, which is not a scale. Give chromatic, or a note and one of "
             f"{', '.join(SCALES)}, as in 'F# minor'"
         )
     tonic = NOTE_NAMES.index(match[1].upper()) + {"#": 1, "b": -1, "": 0}[match[2]]

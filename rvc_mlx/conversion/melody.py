@@ -92,9 +92,9 @@ def warn_outside_range(name: str, f0_hz: np.ndarray, steps: float, voice: PitchR
     if abs(better - steps) < 1:
         remedy = "No shift would fit it better; train the voice on a wider range."
     elif octaves in (better, steps):
-        remedy = f"Try --pitch {better:+d}."
+        remedy = f"Try --pitch {better}."
     else:
-        remedy = f"Try --pitch {better:+d}, or {octaves:+d} to keep a song's key."
+        remedy = f"Try --pitch {better}, or {octaves} to keep a song's key."
     events.warn(
         f"{name} leaves the voice's trained range of {voice.low_hz:.0f} to {voice.high_hz:.0f} Hz, "
         f"and may sound weak there: {'; '.join(sides)}. {remedy}"
