@@ -1,6 +1,5 @@
 """rvc-mlx blend"""
 
-from pathlib import Path
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -15,7 +14,7 @@ def command(
     /,
     *,
     ratio: float = 0.5,
-    output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    output: Annotated[str | None, Parameter(alias="-o")] = None,
     overwrite: bool = False,
     credits: Credits = NO_CREDITS,
     common: Common = DEFAULTS,

@@ -14,7 +14,7 @@ def command(
     voice: str,
     /,
     *,
-    output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    output: Annotated[str | None, Parameter(alias="-o")] = None,
     overwrite: bool = False,
     credits: Credits = NO_CREDITS,
     common: Common = DEFAULTS,

@@ -36,7 +36,7 @@ def command(
     source: str,
     /,
     *,
-    output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    output: Annotated[str | None, Parameter(alias="-o")] = None,
     index: Path | None = None,
     encoder: str | None = None,
     overwrite: bool = False,

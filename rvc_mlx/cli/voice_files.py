@@ -32,14 +32,14 @@ class Credits:
 NO_CREDITS = Credits()
 
 
-def destination(output: Path | None, default: Path) -> Path:
+def destination(output: str | None, default: Path) -> Path:
     """`output` may be a folder, or lack its extension."""
     if output is None:
         return default
-    output = output.expanduser()
-    if output.is_dir():
-        return output / default.name
-    return output if output.suffix else output.with_name(output.name + default.suffix)
+    path = Path(output).expanduser()
+    if path.is_dir() or output.endswith("/"):
+        return path / default.name
+    return path if path.suffix else path.with_name(path.name + default.suffix)
 
 
 def write_voice(voice: "Voice", path: Path, *, overwrite: bool) -> dict[str, Any]:

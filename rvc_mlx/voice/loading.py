@@ -14,6 +14,7 @@ from rvc_mlx.interop.architecture import read_json
 from rvc_mlx.interop.faiss_index import parse_index
 from rvc_mlx.interop.untrusted import Source, open_source
 from rvc_mlx.interop.voice_model import DEFAULT_ENCODER, encoder_name, read_voice_model, rvc_encoder
+from rvc_mlx.storage import Run
 from rvc_mlx.voice.bundles import Bundle, listing
 from rvc_mlx.voice.contents import GIVE_A_VOICE, Contents, read_contents
 from rvc_mlx.voice.file import parse_meta, read_voice_file
@@ -50,6 +51,10 @@ class Found:
 def open_model(path: Path) -> Iterator[Found]:
     """The file at `path`, or the one voice in the folder or zip at `path`."""
     if os.path.isdir(path):  # noqa: PTH112
+        if Run(path).dataset_record.is_file():
+            raise RvcError(
+                f"{path} is a training run, not a voice. Give the file that `rvc-mlx train` writes."
+            )
         with _only_voice(Bundle.of_folder(path)) as found:
             yield found
         return
@@ -143,7 +148,10 @@ def _foreign_voice(found: Found) -> Voice:
     }
     if foreign.our_meta is not None:
         meta = parse_meta(foreign.our_meta, source)
-        described = dict(meta) | {"speakers": meta.speakers[: model.speakers]}
+        ours = dict(meta) | {"speakers": meta.speakers[: model.speakers]}
+        if encoder not in (None, encoder_name(meta.encoder.name)):  # Another tool has changed it since.
+            del ours["encoder"]
+        described |= ours
         audio = meta.audio if meta.audio.sample_rate == audio.sample_rate else audio
     elif encoder is None:
         events.info(f"{source} does not name its encoder; assuming ContentVec, as RVC does.")

@@ -7,6 +7,8 @@ import pytest
 from rvc_mlx import Audio, RvcError, Voice
 from rvc_mlx.config import EncoderSpec, PitchRange
 from rvc_mlx.interop.pth import read_pth, write_pth
+from rvc_mlx.interop.unpickle import Name
+from tests.support.encoders import as_fairseq, tiny_encoder, tiny_encoder_tensors
 from tests.support.hostile import zipped
 from tests.support.hub import local_hub
 from tests.support.voices import tiny_voice
@@ -46,6 +48,25 @@ def test_conversion_is_refused_by_name_without_the_voices_encoder(cli, hub, stat
     assert done.code == 1 and named in done.err
     assert not any("contentvec" in request or "wav2vec2" in request for request in hub.requests)
     assert not Path("in.billy.wav").exists()
+
+
+def test_a_shared_zip_converts_with_the_users_own_hubert_base(cli, hub):
+    fairseq = {
+        "model": as_fairseq(tiny_encoder_tensors()),
+        "task": Name("fairseq.data.dictionary.Dictionary"),
+    }
+    write_pth(Path("rvc/assets/hubert/hubert_base.pt"), fairseq)
+    tiny_voice(vectors=50).save("made/model.pth")
+    shutil.make_archive("billy", "zip", "made")
+    assert cli("import", "billy.zip", "-o", "imported/").code == 0
+    Audio(np.sin(np.arange(8000) / 9) / 2, 16000).save("in.wav")
+    results = []
+    for model, rate in (("billy.zip", 0.75), ("imported/billy.npz", 0.75), ("billy.zip", 0)):
+        options = ("--pretrained", "rvc", "--f0", "swiftf0", "--seed", 1, "--index-rate", rate, "--overwrite")
+        assert cli("infer", "in.wav", "--model", model, *options).code == 0
+        results.append(Path("in.billy.wav").read_bytes())
+    assert results[0] == results[1] != results[2]
+    assert hub.requests == []
 
 
 def test_credits_and_the_encoder_can_be_changed_but_nothing_is_replaced_unasked(cli, hub):
@@ -96,6 +117,7 @@ def test_any_other_file_is_told_what_it_is(cli, name, write, told, kind):
 
 
 def test_info_explains_what_cannot_be_used(cli, shared):
+    assert cli("info", tiny_encoder(Path("encoder")), "--json").json["kind"] == "encoder"
     foreign("refine.pth", vocoder="RefineGAN")
     assert "lacks the RefineGAN vocoder" in cli("info", "refine.pth").out
     facts = cli("info", next((shared / "golden/files").glob("trained_*.index")), "--json").json

@@ -76,6 +76,11 @@ def test_silence_is_found_beside_the_folder_or_left_out_aloud(folder, notices):
     assert ["silence are left out" in notice.text for notice in notices] == [True]
 
 
+def test_info_describes_the_folder(folder, cli):
+    facts = cli("info", folder, "--json").json
+    assert (facts["kind"], facts["clips"], facts["sample_rate"]) == ("experiment", 3, 40000)
+
+
 def test_settings_encoder_and_checkpoints(folder, shared, notices):
     shutil.copy(shared / "golden/files/G_2.config.json", folder / "config.json")
     (folder / "model_info.json").write_text(json.dumps({"embedder_model": "spin"}))

@@ -8,7 +8,7 @@ import pytest
 from rvc_mlx import RvcError, Voice
 from rvc_mlx.config import EncoderSpec, load_config
 from rvc_mlx.interop.networks import classic_key, generator_from_torch
-from rvc_mlx.interop.pth import read_pth
+from rvc_mlx.interop.pth import read_pth, write_pth
 from rvc_mlx.models.synthesizer import pitch_bins
 from tests.support.recipe import recipe_weights
 from tests.support.voices import random_weights, tiny_voice
@@ -65,6 +65,12 @@ def test_an_encoder_that_other_tools_lack_is_announced_and_kept(tmp_path, notice
     assert [warning in notice.text for notice in notices] == ([True] if warning else [])
     assert read_pth(tmp_path / "v.pth")["embedder_model"] == name
     assert Voice.load(tmp_path / "v.pth").encoder == encoder
+
+
+def test_an_encoder_changed_by_another_tool_is_believed(tmp_path):
+    tiny_voice().save(path := tmp_path / "v.pth")
+    write_pth(path, read_pth(path) | {"embedder_model": "spin"})
+    assert Voice.load(path).encoder.name == "spin"
 
 
 def test_a_stale_index_is_pointed_out(tmp_path, notices):

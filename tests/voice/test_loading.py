@@ -79,6 +79,7 @@ def test_only_the_empty_twin_is_a_warning_and_naming_it_an_error(tmp_path, notic
         ({"billy.index": index(3, 256)}, "width 256, but the voice needs 768"),
         ({"billy.index": index(3)[:-9]}, "cut short"),
         ({"a.index": index(1), "b.index": index(1)}, "Several indexes.*--index"),
+        ({"dataset.json": b"{}"}, "a training run"),
         ({"bob.pth": PTH}, r"several models: billy\.pth, bob\.pth"),
     ],
 )
