@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import mlx.core as mx
 import numpy as np
 
 from rvc_mlx import events, pretrained
@@ -143,5 +144,6 @@ def load_encoder(spec: EncoderSpec, workspace: Workspace) -> Encoder:
             "Give another encoder, such as contentvec."
         )
     network = ContentEncoder(shape)
-    load_weights(network, {name: weights[name] for name in parameter_shapes(network)}, source)
+    # Moved one at a time, so that the weights are never all held twice.
+    load_weights(network, {name: mx.array(weights.pop(name)) for name in parameter_shapes(network)}, source)
     return Encoder(spec, network, unit_variance)

@@ -22,6 +22,7 @@ DEFAULT, BUILT_IN = "rmvpe", "swiftf0"
 DOWNLOADED = (DEFAULT, "fcpe")
 NAMES = (*DOWNLOADED, BUILT_IN)
 MIN_SAMPLES = 1024
+HIGH_NOTE_HZ, HIGH_NOTE_FRAMES = 1000, 15
 # Both are multiples of RMVPE's 32 frames and of SwiftF0's hop, so every window sees the same frames.
 WINDOW_FRAMES, CONTEXT_FRAMES = 2400, 160
 
@@ -33,10 +34,25 @@ class TrackerSpec(Section):
     """For a tracker given by path, a digest of its weights."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Tracker:
     name: str
     network: Callable[[np.ndarray], np.ndarray]
+    high_note_witness: SwiftF0 | None = None
+    """RMVPE and FCPE lose the highest notes without a sign. Their curve is kept, but the user is told."""
+
+    def _track(self, window: np.ndarray) -> np.ndarray:
+        f0_hz = self.network(window)
+        if self.high_note_witness:
+            heard = self.high_note_witness(window)
+            lost = (heard > HIGH_NOTE_HZ) & (f0_hz < 0.75 * heard)
+            if np.convolve(lost, np.ones(HIGH_NOTE_FRAMES)).max() >= HIGH_NOTE_FRAMES:
+                events.warn(
+                    f"There seem to be notes above {HIGH_NOTE_HZ} Hz that {self.name} loses or puts too low. "
+                    f"If they are sung, use --f0 {BUILT_IN}."
+                )
+                self.high_note_witness = None  # Once is enough.
+        return f0_hz
 
     def __call__(self, samples: np.ndarray) -> np.ndarray:
         """(N,) at 16 kHz to f0 in Hz, (N // 160 + 1,), 0 where unvoiced. Long audio goes window by window."""
@@ -45,7 +61,7 @@ class Tracker:
             first, stop = max(start - CONTEXT_FRAMES, 0), min(start + WINDOW_FRAMES, len(f0_hz))
             window = samples[first * HOP_SAMPLES : (stop + CONTEXT_FRAMES) * HOP_SAMPLES - 1]
             window = np.pad(window.astype(np.float32), (0, max(MIN_SAMPLES - len(window), 0)))
-            f0_hz[start:stop] = self.network(window)[start - first : stop - first]
+            f0_hz[start:stop] = self._track(window)[start - first : stop - first]
             trim_cache()
         if not np.isfinite(f0_hz).all():
             raise RvcError(f"The pitch tracker {self.name} gave NaN or infinite values. Replace its weights.")
@@ -90,4 +106,4 @@ def load_tracker(choice: str, workspace: Workspace) -> Tracker:
     else:
         network, weights = Rmvpe(), rmvpe_from_torch(tensors)
     load_weights(network, weights, f"The pitch tracker {path}")
-    return Tracker(name, network)
+    return Tracker(name, network, SwiftF0())

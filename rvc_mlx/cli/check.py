@@ -1,3 +1,5 @@
+"""rvc-mlx check"""
+
 from pathlib import Path
 
 from rvc_mlx.cli.common import DEFAULTS, Common, Result

@@ -1,3 +1,5 @@
+"""rvc-mlx preprocess"""
+
 import shlex
 from pathlib import Path
 
@@ -31,28 +33,15 @@ def command(
     from rvc_mlx.dataset.preparing import prepare
     from rvc_mlx.dataset.report import Report
 
-    run, record = prepare(
-        folder, common.open_workspace(), name, config, {"encoder": encoder, "f0": f0}, speakers
-    )
-    report = Report(record, record.sample_rate)
-    train = [
-        "rvc-mlx",
-        "train",
-        "--config",
-        config or f"{record.sample_rate // 1000}k.yaml",
-        "--name",
-        run.name,
-    ]
+    workspace = common.open_workspace()
+    run, record = prepare(folder, workspace, name, config, {"encoder": encoder, "f0": f0}, speakers)
+    report, rate = Report(record, record.sample_rate), record.sample_rate
+    made_with = {"sample_rate": rate, "encoder": record.encoder.name, "f0": record.f0}
+    next_options = ["--config", config or f"{rate // 1000}k.yaml", "--name", run.name]
     if common.workspace != DEFAULTS.workspace:
-        train += ["--workspace", str(common.workspace)]
-    heading = (
-        f"Prepared {run.name} in {run.folder}: {record.sample_rate} Hz, {record.encoder.name}, {record.f0}."
+        next_options += ["--workspace", str(common.workspace)]
+    summary = (
+        f"Prepared {run.name} in {run.folder} at {rate} Hz (encoder: {record.encoder.name}; f0: {record.f0}).\n"
+        f"{report.text()}\nNext: rvc-mlx train {shlex.join(next_options)}"
     )
-    fields = {
-        "name": run.name,
-        "folder": run.folder,
-        "sample_rate": record.sample_rate,
-        "encoder": record.encoder.name,
-        "f0": record.f0,
-    }
-    return Result(f"{heading}\n{report.text()}\nNext: {shlex.join(train)}", fields | report.fields())
+    return Result(summary, {"name": run.name, "folder": run.folder} | made_with | report.fields())

@@ -83,7 +83,7 @@ class _Builder:
         curves = []
         for clip in earlier.clips:
             arrays = intact_clip(self.run, clip.id)
-            if arrays is None:
+            if arrays is None or len(arrays.f0_hz) != clip.frames:
                 return None
             curves.append(arrays.f0_hz)
         self.pitches.add(np.concatenate(curves))

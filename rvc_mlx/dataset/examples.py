@@ -73,7 +73,7 @@ def load_clip(run: Run, clip_id: str) -> Arrays:
     try:
         with np.load(io.BytesIO(path.read_bytes())) as features:
             content, f0_hz = features["content"], features["f0_hz"]
-        if content.ndim != 2 or f0_hz.ndim != 1 or 2 * len(content) < len(f0_hz):
+        if content.shape[1:] not in ((256,), (768,)) or f0_hz.ndim != 1 or 2 * len(content) < len(f0_hz):
             raise ValueError("its arrays have the wrong shapes")
         if not (np.isfinite(content).all() and np.isfinite(f0_hz).all()):
             raise ValueError("it holds NaN or infinite values")

@@ -1,19 +1,20 @@
-"""The two ways in: `preprocess` on a folder, and `ensure_prepared` before training."""
+"""`preprocess`: a folder of recordings, or another program's experiment, to a prepared dataset."""
 
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 from rvc_mlx import events, storage
-from rvc_mlx.analysis import AUTO
-from rvc_mlx.config import Config, load_config
+from rvc_mlx.analysis import AUTO, choose_encoder
+from rvc_mlx.config import Config, FeaturesConfig, load_config
+from rvc_mlx.dataset.adopting import adopt
 from rvc_mlx.dataset.building import build
 from rvc_mlx.dataset.choices import Choices, decide, spelled, wanted
-from rvc_mlx.dataset.listing import Listing, default_name, existing_folder, list_recordings
-from rvc_mlx.dataset.record import DamagedRecord, DatasetRecord, Part, Settings, Source, read_record
+from rvc_mlx.dataset.listing import default_name, existing_folder, list_recordings
+from rvc_mlx.dataset.record import DamagedRecord, DatasetRecord, Part, read_record
 from rvc_mlx.errors import RvcError
+from rvc_mlx.interop.experiment import Experiment, is_experiment, read_experiment
 from rvc_mlx.storage import Run, Workspace
 
 DEFAULT_CONFIG = "40k.yaml"
@@ -94,6 +95,15 @@ def prepare(
     config = load_config(config_name or DEFAULT_CONFIG)
     folder = existing_folder(given_folder)
     run = workspace.run(default_name(folder) if name is None else name)
+    if is_experiment(folder):
+        if config_name or flags.get("f0") or by_speaker:
+            events.warn(
+                "An experiment keeps its own sample rate, pitch and speakers, whatever the options say."
+            )
+        run, _ = adopt_experiment(folder, workspace, name, flags.get("encoder"))
+        return run, read_record(run)
+    if folder.resolve() in (run.folder, run.clips):
+        raise RvcError(f"{folder} is where this dataset is written. Keep the recordings in another folder.")
     listing = list_recordings(folder, workspace, run.name, by_speaker)
     if len(listing.speakers) > config.model.speakers:
         raise RvcError(
@@ -107,6 +117,35 @@ def prepare(
     return run, record
 
 
+def adopt_experiment(
+    given_folder: PathLike, workspace: Workspace, name: str | None = None, encoder: str | None = None
+) -> tuple[Run, Experiment]:
+    """Prepare a run from an RVC or Applio experiment folder. `encoder` says which one made its features."""
+    folder = existing_folder(given_folder)
+    if not is_experiment(folder):
+        raise RvcError(
+            f"{folder} is not an RVC or Applio experiment: it needs filelist.txt beside 0_gt_wavs/ or "
+            "sliced_audios/. Give that program's logs/<name> folder."
+        )
+    run = workspace.run(folder.name if name is None else name)
+    if name is None and run.folder.resolve() == folder.resolve():
+        run = workspace.run(f"{folder.name}-mlx")
+        events.info(f"The voice is called {run.name}, so that nothing is written into {folder}.")
+    if run.folder.resolve().is_relative_to(folder.resolve()):
+        raise RvcError(
+            f"{run.folder} is in the experiment, which is left as it is. Use another --name or --workspace."
+        )
+    experiment = read_experiment(folder)
+    spec = experiment.encoder
+    if encoder and encoder != AUTO:
+        spec, _ = choose_encoder(FeaturesConfig(encoder=encoder), experiment.architecture.model, workspace)
+    events.info(f"Taking the clips and features of {folder}, as made by the encoder {spec.name}.")
+    with _writing(run) as earlier:
+        record = adopt(run, experiment, spec, workspace)
+    _tell_of_changes(run, earlier, record)
+    return run, experiment
+
+
 def _tell_of_changes(run: Run, earlier: DatasetRecord | None, record: DatasetRecord) -> None:
     for source in record.sources:
         if source.skipped:
@@ -117,55 +156,3 @@ def _tell_of_changes(run: Run, earlier: DatasetRecord | None, record: DatasetRec
         events.warn(
             f"The dataset has changed since the checkpoints in {run.checkpoints} were made. They are kept."
         )
-
-
-def _describe(settings: Settings) -> list[str]:
-    encoder = settings.encoder
-    content = f"{'v1' if encoder.projected else 'v2'} features from layer {encoder.layer} of {encoder.name}"
-    return [f"{settings.sample_rate} Hz", content, f"pitch from {settings.f0.name}"]
-
-
-def _listing_again(record: DatasetRecord, workspace: Workspace, need: str) -> Listing:
-    """The very files that were prepared before; others that the folder has gained stay out."""
-    folder = workspace.root / record.folder
-    if record.origin == "experiment":
-        raise RvcError(
-            f"{need} It came ready-made from {folder}, and can't be cut again. "
-            "Use a config that matches it, or run `rvc-mlx preprocess` on the original recordings."
-        )
-    if gone := [
-        source.path for source in record.sources if source.clips and not (folder / source.path).is_file()
-    ]:
-        raise RvcError(
-            f"{need} It can't be cut again, as {len(gone)} of its recordings are gone, such as "
-            f"{folder / gone[0]}. Put them back, or run `rvc-mlx preprocess` with this config where they are now."
-        )
-    sources = tuple(Source(path=source.path, speaker=source.speaker) for source in record.sources)
-    return Listing(folder, record.speakers, sources, record.not_audio)
-
-
-def ensure_prepared(
-    run: Run, config: Config, workspace: Workspace, overrides: Mapping[str, Any] | None = None
-) -> DatasetRecord:
-    """The run's dataset, cut again if `config` needs another rate or other features.
-
-    The caller holds the run's lock. `overrides` are the `{"section.key": value}` already applied to `config`;
-    an encoder or tracker named there outranks the flags that `preprocess` was given.
-    """
-    record = read_record(run)
-    flags = {part: name for part, name in record.flags.items() if f"features.{part}" not in (overrides or {})}
-    names = wanted(config, flags)
-    has: dict[Part, str] = {"encoder": record.encoder.name, "f0": record.f0}
-    kept = {part: record for part in has if names[part] in (AUTO, has[part])}
-    flags = {part: name for part, name in record.flags.items() if part in kept}
-    choices = decide(config, workspace, names, flags, kept)
-    if choices.settings == record.settings:
-        return record.model_copy(update={"fallbacks": choices.fallbacks})
-    pairs = zip(_describe(record.settings), _describe(choices.settings), strict=True)
-    old, new = (
-        " and ".join(side) for side in zip(*(pair for pair in pairs if pair[0] != pair[1]), strict=True)
-    )
-    need = f"The dataset {run.name} has {old}, but the config needs {new}."
-    listing = _listing_again(record, workspace, need)
-    events.info(f"{need} Preparing it again from {listing.folder}.")
-    return build(run, listing, choices, workspace, record)

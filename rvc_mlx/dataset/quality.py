@@ -14,6 +14,7 @@ FRAME_SECONDS = 0.04
 FRAMES_PER_BLOCK = 64
 DIGITAL_SILENCE_DB = -120
 MIN_PAUSE_DEPTH_DB = 6
+VOICE_BAND_HZ, TONAL_FLATNESS_DB = 4000, -15
 BAND_HZ = 250
 # A resampler or a lossy codec leaves a cliff in the spectrum; a voice by itself falls off gently.
 CLIFF_DB, CLIFF_BANDS, LOWEST_CLIFF_HZ = 18, 4, 3000
@@ -67,20 +68,30 @@ class Meter:
         flat = (block[:-3] == block[1:-2]) & (block[:-3] == block[2:-1]) & (block[:-3] == block[3:])
         self._flat_samples += int(np.count_nonzero(flat & (size[:-3] >= max(0.99 * self._peak, 0.1))))
 
-    def quality(self, facts: AudioFacts) -> Quality:
-        powers = np.concatenate(self._powers)
+    def _floor_and_voice_db(self, powers: np.ndarray) -> tuple[float | None, float]:
+        """The levels of the quietest and the loudest moments, leaving digital silence aside."""
         level = _decibels(powers[:-1] if len(powers) > 1 else powers)
         sounding = level[level > DIGITAL_SILENCE_DB]
-        floor, voice = np.percentile(sounding, [5, 90]) if len(sounding) else [DIGITAL_SILENCE_DB] * 2
-        if len(sounding) < 0.95 * len(level):  # The pauses have been gated to nothing.
-            floor = DIGITAL_SILENCE_DB
+        if not len(sounding):
+            return DIGITAL_SILENCE_DB, DIGITAL_SILENCE_DB
+        floor, voice = np.percentile(sounding, [5, 90]).round(1).tolist()
+        # A level that never falls is either a held note or a voice drowned in noise.
+        voice_band = self._spectrum[: round(VOICE_BAND_HZ * FRAME_SECONDS)]
+        flatness_db = _decibels(voice_band).mean() - _decibels(voice_band.mean())
+        if voice - floor < MIN_PAUSE_DEPTH_DB and flatness_db < TONAL_FLATNESS_DB:
+            return DIGITAL_SILENCE_DB if len(sounding) < len(level) else None, voice
+        return floor, voice
+
+    def quality(self, facts: AudioFacts) -> Quality:
+        powers = np.concatenate(self._powers)
+        floor, voice = self._floor_and_voice_db(powers)
         bins_hz = np.linspace(0, self._rate / 2, len(self._spectrum))
         bands = np.diff(np.interp(OUTLINE_EDGES_HZ, bins_hz, np.cumsum(self._spectrum)))
         return Quality(
             sample_rate=self._rate,
             clipped_share=round(max(facts.clipped_samples, self._flat_samples) / facts.samples, 6),
-            noise_floor_db=round(floor, 1) if voice - floor >= MIN_PAUSE_DEPTH_DB else None,
-            voice_level_db=round(voice, 1),
+            noise_floor_db=floor,
+            voice_level_db=voice,
             bandwidth_hz=bandwidth_hz(self._spectrum, self._rate),
             outline=outline(powers, bands),
         )

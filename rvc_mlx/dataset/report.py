@@ -10,11 +10,11 @@ import numpy as np
 
 from rvc_mlx.dataset.duplicates import find_duplicates
 from rvc_mlx.dataset.record import Quality, Source, Survey
-from rvc_mlx.dataset.recording import SILENT
+from rvc_mlx.dataset.recording import SILENT, TOO_LOUD
 
 GOOD_MINUTES = 10
 CLIPPED_SHARE = 2e-4
-MIN_VOICE_OVER_NOISE_DB = 30
+MIN_VOICE_OVER_NOISE_DB = 20
 QUIET_VOICE_DB = -36
 MIN_PITCH_SPAN_SEMITONES = 6
 PRESET_RATES = (32000, 40000, 48000)
@@ -65,7 +65,7 @@ class Report:
             if quality.bandwidth_hz < NARROW_SHARE * (self.bandwidth_hz or 0):
                 narrow.append(source.path)
         damaged = [source.path for source in self.used if source.damage]
-        too_loud = [source.path for source in self.used if "too loud" in source.dropped_seconds]
+        too_loud = [source.path for source in self.used if TOO_LOUD in source.dropped_seconds]
         for kind, files, problem, remedy in (
             ("damaged", damaged, "with damaged stretches", "Copy or export them again."),
             (
@@ -106,7 +106,7 @@ class Report:
             )
             yield Finding("bandwidth", problem, remedy)
         pitch = survey.pitch_range
-        if pitch is None and self.used:
+        if pitch is None and self.measured:
             yield Finding(
                 "pitch", "No pitch was found.", "Check that the recordings are of a voice, not whispered."
             )

@@ -20,7 +20,7 @@ def level_hop(rate: int) -> int:
 
 
 def levels(blocks: Blocks, hop_samples: int) -> np.ndarray:
-    """The RMS of the four hops around each multiple of the hop, (N // hop + 1,), with zeros beyond the ends."""
+    """RMS of the four hops around each multiple of the hop, (N // hop + 1,); zeros lie beyond the ends."""
     energies, samples = [np.zeros(2)], 0
     for block in rechunk(blocks, 256 * hop_samples):
         samples += len(block)

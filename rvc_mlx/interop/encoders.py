@@ -89,7 +89,7 @@ def encoder_shape(weights: Mapping[str, np.ndarray], config: Mapping[str, Any], 
             conv_width=conv_width,
             width=width,
             attention_width=attention_width,
-            heads=int(config.get("num_attention_heads", attention_width // HEAD_WIDTH)),
+            heads=int(config.get("num_attention_heads", max(attention_width // HEAD_WIDTH, 1))),
             ffn_width=len(weights["layers.0.expand.weight"]),
             layers=len({match[1] for key in weights if (match := re.match(r"layers\.(\d+)\.", key))}),
             position_taps=taps,
@@ -99,8 +99,9 @@ def encoder_shape(weights: Mapping[str, np.ndarray], config: Mapping[str, Any], 
         if shape.heads < 1 or attention_width % shape.heads or width % group_width:
             raise ValueError("its widths do not divide into its heads and groups")
     except (KeyError, TypeError, ValueError, ZeroDivisionError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise RvcError(
-            f"{source} is not a whole HuBERT or wav2vec2 encoder (at {error}). "
+            f"{source} is not a whole HuBERT or wav2vec2 encoder ({cause}). "
             "Give hubert_base.pt, or a folder with config.json and the model's weights."
         ) from error
     return shape

@@ -121,7 +121,7 @@ class PositionConv(nn.Module):
         length = x.shape[0]
         width, taps, channels = self.weight.shape
         groups, run = width // channels, int(np.gcd(taps, TAPS_PER_PRODUCT))
-        padded = mx.pad(x, ((taps // 2, taps // 2), (0, 0))).reshape(-1, groups, channels).swapaxes(0, 1)
+        padded = mx.pad(x, [(taps // 2, taps // 2), (0, 0)]).reshape(-1, groups, channels).swapaxes(0, 1)
         rows = padded.shape[1]
         windows = mx.contiguous(
             mx.as_strided(padded, (groups, rows - run + 1, run * channels), (rows * channels, channels, 1))

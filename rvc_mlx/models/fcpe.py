@@ -37,7 +37,7 @@ class Depthwise(nn.Module):
         if conv.uses_builtin_kernels():
             return conv.conv1d(x, self.weight, padding=TAPS // 2, groups=x.shape[2]) + self.bias
         # On the CPU a grouped convolution is one tiny matrix product per channel.
-        padded = mx.pad(x, ((0, 0), (TAPS // 2, TAPS // 2), (0, 0)))
+        padded = mx.pad(x, [(0, 0), (TAPS // 2, TAPS // 2), (0, 0)])
         taps = mx.contiguous(self.weight[:, :, 0].T)
         y = self.bias
         for tap in range(TAPS):

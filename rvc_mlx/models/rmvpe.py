@@ -39,7 +39,7 @@ def _conv2d(x: mx.array, weight: mx.array) -> mx.array:
     """Cross-correlate (T, F, C) with (O, k, k, C), keeping the size. An even kernel looks ahead."""
     taps = weight.shape[1]
     sides = ((taps - 1) // 2, taps // 2)
-    padded = mx.pad(x, (sides, sides, (0, 0)))
+    padded = mx.pad(x, [sides, sides, (0, 0)])
     if conv.uses_builtin_kernels():
         return mx.conv2d(padded[None], weight)[0]
     # The CPU's own kernel copies the image once per tap; this copies it once per row of taps.
@@ -112,7 +112,7 @@ class UpStage(Stage):
         # Along each axis, even outputs are tap 1 of this input, and odd ones tap 2 of this and tap 0 of
         # the next. So the four phases are one 2×2 convolution, with no inserted zeros. Tap 3 is zero.
         taps = mx.array([[1, 3], [2, 0]])
-        padded = mx.pad(self.upsample, ((0, 0), (0, 1), (0, 1), (0, 0)))
+        padded = mx.pad(self.upsample, [(0, 0), (0, 1), (0, 1), (0, 0)])
         phases = (
             mx.take(mx.take(padded, taps, axis=2), taps, axis=1).transpose(1, 3, 0, 2, 4, 5).flatten(0, 2)
         )
@@ -170,7 +170,7 @@ class Rmvpe(nn.Module):
     def salience(self, mel: mx.array) -> mx.array:
         """(T, 128) to (T, 360)."""
         frames = mel.shape[0]
-        image = mx.pad(mel, ((0, -frames % FRAME_MULTIPLE), (0, 0)))[:, :, None]
+        image = mx.pad(mel, [(0, -frames % FRAME_MULTIPLE), (0, 0)])[:, :, None]
         x = self.narrow(self._unet(self.input_norm(image))).swapaxes(1, 2).flatten(1)
         both = mx.concatenate([self.forward_gru(x), self.backward_gru(x[::-1])[::-1]], axis=1)
         return mx.sigmoid(self.output(both[:frames]))

@@ -1,12 +1,25 @@
-"""A content encoder with HuBERT's layout and 768 outputs, small enough for any test (about 6 MB)."""
+"""A content encoder with HuBERT's layout and 768 outputs, small enough for any test (about 5 MB)."""
 
 import json
+import re
 
 import numpy as np
 
 from tests.support.recipe import manifest, shape_of
 
 CONV_WIDTH, INNER_WIDTH = 16, 16
+FAIRSEQ_NAMES = [
+    (r"(conv_layers\.\d)\.conv", r"\1.0"),
+    (r"(conv_layers\.0)\.layer_norm", r"\1.2"),
+    ("feature_projection.layer_norm", "layer_norm"),
+    ("feature_projection.projection", "post_extract_proj"),
+    ("pos_conv_embed.conv", "pos_conv.0"),
+    ("attention", "self_attn"),
+    (r"(encoder\.layers\.\d+)\.layer_norm", r"\1.self_attn_layer_norm"),
+    ("feed_forward.intermediate_dense", "fc1"),
+    ("feed_forward.output_dense", "fc2"),
+    ("masked_spec_embed", "mask_emb"),
+]
 
 
 def _tiny_shape(key, shape):
@@ -39,3 +52,13 @@ def tiny_encoder(folder, seed=0):
     tensors = {key: mx.array(tensor) for key, tensor in tiny_encoder_tensors(seed).items()}
     mx.save_safetensors(str(folder / "model.safetensors"), tensors)
     return folder
+
+
+def as_fairseq(tensors):
+    """The same tensors under the names of hubert_base.pt."""
+    renamed = {"label_embs_concat": np.zeros((4, 256), np.float32)}
+    for key, tensor in tensors.items():
+        for ours, theirs in FAIRSEQ_NAMES:
+            key = re.sub(ours, theirs, key)
+        renamed[key] = tensor
+    return renamed

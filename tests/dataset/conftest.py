@@ -1,0 +1,71 @@
+import pytest
+import soundfile
+
+from rvc_mlx import preprocess
+from rvc_mlx.analysis import Encoder, Tracker
+from rvc_mlx.storage import Workspace
+from tests.support.encoders import tiny_encoder
+from tests.support.hub import local_hub
+from tests.support.sounds import vowel
+
+
+@pytest.fixture(scope="session")
+def encoder(tmp_path_factory):
+    return tiny_encoder(tmp_path_factory.mktemp("encoder"))
+
+
+@pytest.fixture(autouse=True)
+def hub(tmp_path_factory):
+    """A hub that refuses everything, so that no test here reaches the real one."""
+    with local_hub(tmp_path_factory.mktemp("hub")) as server:
+        yield server
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    return Workspace.at(tmp_path)
+
+
+@pytest.fixture
+def record_take(tmp_path):
+    """Write a sung note, or the given samples, under billy/."""
+
+    def write(name, sound=200, seconds=0.6, rate=16000, subtype=None):
+        path = tmp_path / "billy" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as file:
+            samples = vowel(sound, seconds, rate) if isinstance(sound, int) else sound
+            soundfile.write(file, samples, rate, subtype, format="WAV")
+        return path
+
+    return write
+
+
+@pytest.fixture
+def prepare(tmp_path, encoder, workspace):
+    """Preprocess billy/ with the tiny encoder, and return the run."""
+
+    def call(**options):
+        options = {
+            "encoder": encoder,
+            "f0": "swiftf0",
+            "config": "small.yaml",
+            "workspace": tmp_path,
+        } | options
+        return Workspace.at(options["workspace"]).run(preprocess(tmp_path / "billy", **options).name)
+
+    return call
+
+
+@pytest.fixture
+def analysed(monkeypatch):
+    """Each run of the encoder or the tracker, by its class's name."""
+    calls = []
+    for kind in (Encoder, Tracker):
+
+        def counted(self, samples, original=kind.__call__):
+            calls.append(type(self).__name__)
+            return original(self, samples)
+
+        monkeypatch.setattr(kind, "__call__", counted)
+    return calls

@@ -1,0 +1,91 @@
+import shutil
+
+import pytest
+
+from rvc_mlx import RvcError
+from rvc_mlx.config import load_config
+from rvc_mlx.dataset import ensure_prepared, load_example, read_filelist, read_record
+from rvc_mlx.interop.pth import write_pth
+from rvc_mlx.storage import Workspace
+from tests.support.encoders import tiny_encoder, tiny_encoder_tensors
+
+
+def fit(run, config, overrides=None):
+    return ensure_prepared(
+        run, load_config(config, overrides), Workspace.at(run.folder.parents[1]), overrides
+    )
+
+
+def texts(notices, level):
+    return " ".join(notice.text for notice in notices if notice.level == level)
+
+
+@pytest.fixture
+def fallen_back(record_take, prepare, tmp_path):
+    record_take("a.wav")
+    tiny_encoder(tmp_path / "weights/base/wav2vec2")
+    return prepare(encoder=None, f0=None, config=None)
+
+
+def test_a_dataset_that_fits_needs_neither_its_recordings_nor_the_hub(fallen_back, hub, notices, tmp_path):
+    shutil.rmtree(tmp_path / "billy")
+    hub.requests.clear()
+    notices.clear()
+    record = fit(fallen_back, "40k.yaml")
+    assert record == read_record(fallen_back) and not hub.requests
+    assert "wav2vec2" in record.fallbacks["encoder"] and "SwiftF0" in record.fallbacks["f0"]
+    assert texts(notices, "fallback") == " ".join(record.fallbacks.values())
+    assert list(fit(fallen_back, "40k.yaml", {"features.encoder": "wav2vec2"}).fallbacks) == ["f0"]
+    with pytest.raises(RvcError, match=r"40000 Hz.*48000 Hz.*gone, such as .*a\.wav"):
+        fit(fallen_back, "48k.yaml")
+    assert read_record(fallen_back) == record
+
+
+@pytest.mark.parametrize(
+    ("overrides", "hop", "width", "layer"),
+    [
+        ({}, 480, 768, 12),
+        ({"model.version": "v1"}, 480, 256, 9),
+        ({"features.encoder_layer": 2}, 480, 768, 2),
+    ],
+)
+def test_another_config_cuts_the_same_recordings_again(
+    overrides, hop, width, layer, record_take, prepare, notices
+):
+    record_take("a.wav")
+    run = prepare()
+    record_take("added later.wav")
+    record = fit(run, "48k.yaml", overrides)
+    wave, content, f0_hz = load_example(run, read_filelist(run)[0])
+    assert (len(wave) // len(f0_hz), content.shape[1], record.encoder.layer) == (hop, width, layer)
+    assert [source.path for source in record.sources] == ["a.wav"] and "again" in texts(notices, "info")
+
+
+def test_a_workspace_moves_with_its_recordings(record_take, prepare, tmp_path, tmp_path_factory):
+    record_take("a.wav")
+    prepare()
+    moved = tmp_path_factory.mktemp("moved")
+    for name in ("billy", "logs"):
+        shutil.move(tmp_path / name, moved)
+    assert fit(Workspace.at(moved).run("billy"), "32k.yaml").sample_rate == 32000
+
+
+def test_a_flag_outranks_config_files_but_not_set(record_take, prepare, encoder, tmp_path):
+    record_take("a.wav")
+    tiny_encoder(tmp_path / "weights/base/wav2vec2", seed=1)
+    run = prepare()
+    assert fit(run, "small.yaml").encoder.name == str(encoder)
+    assert read_record(prepare(encoder=None, f0=None)).encoder.name == str(encoder)
+    assert fit(run, "small.yaml", {"features.encoder": "wav2vec2"}).encoder.name == "wav2vec2"
+    assert read_record(run).flags == {"f0": "swiftf0"}
+    assert list(read_record(prepare(encoder=None, f0="auto")).fallbacks) == ["f0"]
+    assert read_record(run).flags == {}
+
+
+def test_the_default_replaces_a_stand_in_only_before_training(fallen_back, prepare, notices, tmp_path):
+    write_pth(tmp_path / "weights/base/hubert_base.pt", {"model": tiny_encoder_tensors(seed=1)})
+    (fallen_back.checkpoints / "step-1").mkdir(parents=True)
+    assert read_record(prepare(encoder=None, f0=None, config=None)).encoder.name == "wav2vec2"
+    record = read_record(prepare(encoder="auto", f0=None, config=None))
+    assert (record.encoder.name, list(record.fallbacks)) == ("contentvec", ["f0"])
+    assert "checkpoints" in texts(notices, "warning") and (fallen_back.checkpoints / "step-1").is_dir()

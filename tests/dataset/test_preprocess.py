@@ -1,0 +1,264 @@
+import errno
+import os
+import shutil
+import subprocess
+import sys
+import time
+import tracemalloc
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from rvc_mlx import RvcError, preprocess
+from rvc_mlx.dataset import load_example, read_filelist, read_record
+from rvc_mlx.dataset.record import Clip, Source
+from rvc_mlx.dataset.recording import cut_recording
+from tests.support.encoders import tiny_encoder
+from tests.support.sounds import encode, vowel
+
+
+def contents(run):
+    files = (path for path in run.folder.rglob("*") if path.is_file() and path.name != ".lock")
+    return {str(path.relative_to(run.folder)): path.read_bytes() for path in files}
+
+
+def test_examples_are_aligned_levelled_and_pitched(record_take, prepare):
+    record_take("long.wav", 220, 5, 44100)
+    run = prepare(config=None)
+    first, second, *mutes = read_filelist(run)
+    assert [(each.frames, each.source) for each in (first, second)] == [(368, "long.wav"), (158, "long.wav")]
+    wave, content, f0_hz = load_example(run, first)
+    assert (wave.shape, content.shape, f0_hz.shape) == ((368 * 400,), (368, 768), (368,))
+    assert (content[::2] == content[1::2]).all() and 0.7 < np.abs(wave).max() < 0.8
+    assert np.median(f0_hz) == pytest.approx(220, 0.01) == read_record(run).pitch_range.median_hz
+    silence = load_example(run, mutes[0])
+    assert [(mute.mute, mute.frames) for mute in mutes] == [(True, 298)] * 2
+    assert not silence.wave.any() and not silence.f0_hz.any() and silence.content.any()
+
+
+@pytest.mark.parametrize(
+    ("takes", "name"),
+    [(["a.wav"], "billy"), (["Zoë/a.wav", ".DS_Store"], "Zoë"), (["x/a.wav", "b.wav"], "billy")],
+)
+def test_the_name_is_the_folders_or_its_only_sub_folders(takes, name, record_take, prepare):
+    for take in takes:
+        record_take(take)
+    assert prepare().name == name
+
+
+def test_the_result_depends_only_on_files_and_settings(record_take, prepare, tmp_path):
+    record_take("a.wav", 150)
+    record_take("b.wav", 250)
+    once = contents(prepare(workspace=tmp_path / "one"))
+    extra = record_take("0.wav", 300)
+    prepare(workspace=tmp_path / "two", config="32k.yaml")
+    extra.unlink()
+    assert contents(prepare(workspace=tmp_path / "two")) == once
+
+
+def test_a_second_call_redoes_only_what_changed(record_take, prepare, analysed, tmp_path):
+    takes = [record_take(f"{hz}.wav", hz) for hz in (150, 200, 250, 300)]
+    run = prepare()
+    stamps = {path: path.stat().st_mtime_ns for path in run.folder.rglob("[!.]*.*")}
+    analysed.clear()
+    takes[0].touch()
+    prepare()
+    assert not analysed and stamps == {path: path.stat().st_mtime_ns for path in stamps}
+    takes[0].unlink()
+    takes[1].rename(takes[1].with_name("renamed.wav"))
+    record_take("250.wav", 260)
+    prepare()
+    assert analysed == ["Encoder", "Tracker"]
+    assert [example.source for example in read_filelist(run)[:3]] == ["250.wav", "300.wav", "renamed.wav"]
+    assert len(list(run.clips.iterdir())) == len(list(run.features.iterdir())) == 4
+    analysed.clear()
+    prepare(encoder=tiny_encoder(tmp_path / "other", seed=1))
+    assert analysed == ["Encoder"] * 4
+
+
+def test_a_damaged_clip_is_named_and_then_mended(record_take, prepare):
+    record_take("a.wav")
+    run = prepare()
+    whole, example = contents(run), read_filelist(run)[0]
+    wave, features = run.clips / f"{example.id}.wav", run.features / f"{example.id}.npz"
+    for path, damage in [
+        (wave, lambda: wave.write_bytes(wave.read_bytes()[:999])),
+        (features, lambda: features.write_bytes(b"")),
+        (features, lambda: np.savez(features, content=np.full((29, 768), np.nan), f0_hz=np.zeros(58))),
+        (wave, wave.unlink),
+        (run.dataset_record, lambda: run.dataset_record.write_text("{")),
+    ]:
+        damage()
+        with pytest.raises(RvcError, match=f"{path.name}.*preprocess"):
+            load_example(run, read_filelist(run)[0])
+        assert contents(prepare()) == whole
+
+
+def test_every_file_is_accounted_for_and_no_bad_one_ends_the_run(record_take, prepare, notices, tmp_path):
+    folder = record_take("good.wav").parent
+    record_take("silent.wav", np.zeros(16000))
+    record_take("tiny.wav", seconds=0.1)
+    record_take("one sample.wav", np.ones(1) / 2)
+    record_take("segment.wav", seconds=0.31)
+    record_take("nan.wav", np.append(vowel(200, 1, 16000), np.nan), subtype="FLOAT")
+    record_take("loud.wav", 20 * vowel(200, 1, 16000), subtype="FLOAT")
+    record_take("huge.wav", 1e38 * vowel(200, 1, 16000), subtype="FLOAT")
+    record_take("header.wav", np.zeros(0))
+    (folder / "empty.wav").touch()
+    (folder / "text.mp3").write_text("not audio")
+    (folder / "gone.wav").symlink_to(tmp_path / "nowhere")
+    (folder / "notes.txt").write_text("take two was best")
+    record = read_record(prepare())
+    reasons = {Path(source.path).stem: source.skipped for source in record.sources}
+    assert [name for name, reason in reasons.items() if not reason] == ["good", "segment"]
+    expected = {"silent": "silent", "tiny": "too short", "nan": "NaN", "loud": "too loud", "huge": "too loud"}
+    for name, words in (expected | {"empty": "empty", "text": "not audio", "gone": "link"}).items():
+        assert words in reasons[name]
+    assert record.not_audio == ("notes.txt",) and sum(notice.level == "warning" for notice in notices) == 10
+    for source in record.sources:
+        assert source.kept_seconds + sum(source.dropped_seconds.values()) == pytest.approx(
+            source.seconds, abs=2e-3
+        )
+
+
+def test_any_format_and_name_gives_the_clips_of_the_clean_file(record_take, prepare):
+    note = vowel(np.linspace(180, 240, 48000), 1, 48000)
+    folder = record_take("a/clean.wav", note, rate=48000).parents[1]
+    encode(folder / "take:1.M4A", note, 48000, "alac", "ipod")
+    encode(folder / "video.mp4", note, 48000, "aac", "mp4", video=True)
+    record_take("b/clean.wav", np.stack([note, -note], axis=1), rate=48000)
+    record_take(unicodedata.normalize("NFD", "My Takes é/歌 (1)|x.mp3"), note, rate=48000)
+    if sys.platform == "linux":
+        record_take(os.fsdecode(b"caf\xe9.wav"), note, rate=48000)
+    run = prepare()
+    waves = [load_example(run, example).wave for example in read_filelist(run) if not example.mute]
+    assert len(waves) == len(read_record(run).sources) >= 5
+    assert all(np.corrcoef(wave, waves[0])[0, 1] > 0.99 for wave in waves)
+    assert len({example.source for example in read_filelist(run) if not example.mute}) == 1
+
+
+def test_nothing_usable_is_an_error_that_leaves_nothing(record_take, prepare, tmp_path):
+    with pytest.raises(RvcError, match="does not exist"):
+        prepare()
+    (tmp_path / "billy").mkdir()
+    with pytest.raises(RvcError, match="no audio files"):
+        prepare()
+    record_take("a.wav", np.zeros(16000))
+    with pytest.raises(RvcError, match=r"a\.wav: It is silent"):
+        prepare()
+    assert not list(tmp_path.glob("logs/*"))
+    record_take("a.wav")
+    for name in "bcd":
+        record_take(f"{name}.wav", np.append(vowel(200, 1, 16000), np.inf), subtype="FLOAT")
+    with pytest.raises(RvcError, match="Most recordings"):
+        prepare()
+
+
+@pytest.mark.parametrize("failing_write", [0, 1, 3, 6])
+def test_a_failed_call_loses_nothing(failing_write, record_take, prepare, monkeypatch):
+    record_take("a.wav", 150)
+    record_take("b.wav", 250)
+    run = prepare()
+    (run.checkpoints / "step-1").mkdir(parents=True)
+    (run.checkpoints / "step-1/state.json").write_text("{}")
+    before, room, sync = contents(run), iter(range(failing_write)), os.fsync
+
+    def sync_while_there_is_room(descriptor):
+        if next(room, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        sync(descriptor)
+
+    with monkeypatch.context() as patch, pytest.raises(RvcError, match="No space"):
+        patch.setattr(os, "fsync", sync_while_there_is_room)
+        prepare(config="32k.yaml")
+    assert before.items() <= contents(run).items()
+    assert read_record(prepare(config="32k.yaml")).sample_rate == 32000
+    assert "checkpoints/step-1/state.json" in contents(run)
+
+
+def test_a_killed_call_is_continued_to_the_same_result(record_take, prepare, encoder, analysed, tmp_path):
+    record_take("long.wav", seconds=25)
+    options = [
+        "--config",
+        "small.yaml",
+        "--encoder",
+        encoder,
+        "--f0",
+        "swiftf0",
+        "--workspace",
+        tmp_path / "one",
+    ]
+    with subprocess.Popen(
+        [sys.executable, "-m", "rvc_mlx", "preprocess", tmp_path / "billy", *options]
+    ) as child:
+        while child.poll() is None and len(list(tmp_path.glob("one/logs/billy/features/[!.]*"))) < 2:
+            time.sleep(0.005)
+        child.kill()
+    continued = contents(prepare(workspace=tmp_path / "one"))
+    assert 0 < analysed.count("Tracker") <= 6
+    assert continued == contents(prepare(workspace=tmp_path / "two"))
+
+
+def test_memory_does_not_grow_with_a_recording_that_has_no_silence(record_take):
+    peaks = []
+    for seconds in (80, 400):
+        path = record_take("long.wav", np.tile(vowel(200, 1, 16000), seconds))
+        tracemalloc.start()
+        source = cut_recording(
+            path, Source(path=""), 16000, lambda number, *_: Clip(id=str(number), frames=0)
+        )
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+        assert source.kept_seconds == seconds
+    assert peaks[1] < 1.1 * peaks[0]
+
+
+def test_sub_folders_are_speakers_only_on_request(record_take, prepare, analysed):
+    record_take("bo/x/a.wav", 150)
+    record_take("al/a.wav", 250)
+    assert read_record(prepare()).speakers == ("billy",)
+    analysed.clear()
+    run = prepare(speakers=True)
+    assert read_record(run).speakers == ("al", "bo") and not analysed
+    assert [example.speaker for example in read_filelist(run)] == [0, 1, 0, 1, 0, 1]
+    record_take("cy/a.wav", np.zeros(9000))
+    with pytest.raises(RvcError, match="No recording of cy"):
+        prepare(speakers=True)
+    record_take("loose.wav")
+    with pytest.raises(RvcError, match=r"loose\.wav is in none"):
+        prepare(speakers=True)
+
+
+def test_our_own_clips_are_never_taken_for_recordings(record_take, prepare, tmp_path):
+    record_take("a.wav")
+    run = prepare(workspace=tmp_path / "billy")
+    assert contents(run) == contents(prepare(workspace=tmp_path / "billy"))
+    assert len(read_record(run).sources) == 1 and not read_record(run).not_audio
+    with pytest.raises(RvcError, match="where this dataset is written"):
+        preprocess(run.clips, name="billy", workspace=tmp_path / "billy")
+
+
+def test_the_filelist_may_be_edited_but_not_made_up(record_take, prepare):
+    record_take("a.wav", 150)
+    record_take("b.wav", 250)
+    run = prepare()
+    lines = run.filelist.read_text().splitlines()
+    run.filelist.write_bytes(f"\ufeff{lines[1]} \r\n\r\n#{lines[0]}\r\n{lines[1]}".encode())
+    assert [example.source for example in read_filelist(run)] == ["b.wav"] * 2
+    run.filelist.write_text(f"{lines[0]}\n../../x.wav|x.npz|0\n")
+    with pytest.raises(RvcError, match="line 2"):
+        read_filelist(run)
+
+
+def test_the_first_format_still_opens_and_a_newer_one_is_left_alone(record_take, prepare, workspace):
+    run = workspace.run("billy")
+    shutil.copytree(Path(__file__).parents[1] / "data/formats/dataset-v1", run.folder)
+    record, example = read_record(run), read_filelist(run)[0]
+    assert (record.sample_rate, record.encoder.name, record.f0) == (16000, "wav2vec2", "swiftf0")
+    assert load_example(run, example).content.shape == (example.frames, 768) == (18, 768)
+    run.dataset_record.write_text('{"format_version": 2}')
+    record_take("a.wav")
+    with pytest.raises(RvcError, match="newer rvc-mlx"):
+        prepare()

@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+
+from rvc_mlx.audio import Audio, resample
+from tests.support.sounds import encode, hiss, vowel
+
+RATE = 48000
+
+
+def phrases(seed, noise=1e-4):
+    """Three breathy notes of uneven length, with pauses."""
+    random, parts = np.random.default_rng(seed), []
+    for seconds in random.dirichlet([4] * 3) * 1.5:
+        note = vowel(random.uniform(120, 300), seconds, RATE) + hiss(seconds, RATE, 0.003)
+        parts += [note, np.zeros(RATE // 4)]
+    sound = np.concatenate(parts)
+    return sound + noise * random.standard_normal(len(sound))
+
+
+def flagged(result):
+    return {finding["kind"]: finding["files"] for finding in result["findings"]}
+
+
+def test_check_finds_each_fault_in_its_file_and_writes_nothing(cli, record_take, hub, tmp_path):
+    takes = {
+        "clean": phrases(0),
+        "clipped": np.clip(5 * phrases(1), -1, 1),
+        "clipped and turned down": np.clip(phrases(2), -0.2, 0.2),
+        "noisy": phrases(3, noise=0.03),
+        "drowned": phrases(6, noise=0.2),
+        "quiet": phrases(4) / 12,
+        "phone": resample(resample(phrases(5).astype(np.float32), RATE, 8000), 8000, RATE),
+        "held": vowel(200, 1, RATE) + hiss(1, RATE, 0.001),
+    }
+    for name, sound in takes.items():
+        record_take(f"{name}.wav", sound, rate=RATE)
+    encode(tmp_path / "billy/copy.mp3", phrases(0) / 2, RATE, "libmp3lame")
+    result = cli("check", "billy", "--json").json
+    assert flagged(result) == {
+        "clipping": ["clipped and turned down.wav", "clipped.wav"],
+        "noise": ["drowned.wav", "noisy.wav"],
+        "quiet": ["quiet.wav"],
+        "narrow": ["phone.wav"],
+        "duplicates": ["copy.mp3"],
+        "short": [],
+    }
+    files = {file["path"]: file for file in result["files"]}
+    assert files["copy.mp3"]["duplicate_of"] == "clean.wav" and files["held.wav"]["noise_floor_db"] is None
+    assert files["noisy.wav"]["noise_floor_db"] == pytest.approx(20 * np.log10(0.03), abs=1)
+    assert all(finding["remedy"] for finding in result["findings"])
+    assert [path.name for path in tmp_path.iterdir()] == ["billy"] and not hub.requests
+
+
+@pytest.mark.parametrize(
+    ("true_rate", "justified"), [(16000, 32000), (32000, 32000), (44100, 40000), (48000, 48000)]
+)
+def test_bandwidth_sees_through_upsampling(true_rate, justified, cli, record_take):
+    sound = resample(resample(phrases(0).astype(np.float32), RATE, true_rate), true_rate, 96000)
+    record_take("a.wav", sound, rate=96000)
+    result = cli("check", "billy", "--json").json
+    assert result["bandwidth_hz"] == pytest.approx(true_rate / 2, rel=0.07)
+    assert result["justified_sample_rate"] == justified
+
+
+def test_real_speech_gets_no_false_alarm_and_its_true_bandwidth(cli, record_take, shared):
+    result = cli("check", shared / "audio/target/test", "--json").json
+    assert list(flagged(result)) == ["short"] and 140 < result["pitch_range"]["median_hz"] < 160
+    speech = Audio.load(min(shared.glob("audio/target2/test/*")))
+    record_take("a.wav", resample(speech.samples, speech.sample_rate, RATE), rate=RATE)
+    assert 11000 <= cli("check", "billy", "--json").json["bandwidth_hz"] <= 12000
+
+
+def test_preprocess_ends_with_the_report_and_its_fallbacks(cli, record_take, encoder):
+    record_take("a.wav", np.concatenate([vowel(200, 2, 16000), np.zeros(6 * 16000)]))
+    record_take("b.wav", np.zeros(100))
+    outcome = cli("preprocess", "billy", "--encoder", encoder)
+    assert outcome.code == 0 and "FALLBACK" in outcome.err
+    for words in (
+        "1 used, 1 skipped",
+        "b.wav: It is silent",
+        "Dropped      0.1 minutes",
+        "Train with 32k.yaml",
+        "FALLBACK",
+    ):
+        assert words in outcome.out
+    assert "Next: rvc-mlx train --config 40k.yaml --name billy" in outcome.out
+
+
+def test_check_fails_when_nothing_is_usable(cli, record_take):
+    record_take("a.wav", np.zeros(16000))
+    outcome = cli("check", "billy")
+    assert outcome.code == 1 and "a.wav: It is silent" in outcome.out and "No recording" in outcome.err
