@@ -41,7 +41,8 @@ def command(
     if common.workspace != DEFAULTS.workspace:
         next_options += ["--workspace", str(common.workspace)]
     summary = (
-        f"Prepared {run.name} in {run.folder} at {rate} Hz (encoder: {record.encoder.name}; f0: {record.f0}).\n"
+        f"Prepared {run.name} in {run.folder}\n"
+        f"  Made at      {rate} Hz, with the encoder {record.encoder.name} and f0 from {record.f0}\n"
         f"{report.text()}\nNext: rvc-mlx train {shlex.join(next_options)}"
     )
     return Result(summary, {"name": run.name, "folder": run.folder} | made_with | report.fields())
