@@ -96,7 +96,7 @@ class PriorEncoder(nn.Module):
         self.projection = Conv1d(config.hidden_width, 2 * config.latent_width)
 
     def embed(self, content: mx.array, pitch_bins: mx.array, mask: mx.array) -> mx.array:
-        x = linear(content.astype(mask.dtype), self.content.weight.astype(mask.dtype)) + self.content.bias
+        x = self.content(content)  # Always in float32, as encoders' features have outliers.
         if "pitch" in self:
             x = x + self.pitch(pitch_bins)
         return leaky_relu(x * math.sqrt(x.shape[2])).astype(mask.dtype) * mask

@@ -22,10 +22,8 @@ DEAD_STEPS = 20
 class Verdict(NamedTuple):
     skipped: bool
     repaired: bool
-
-
-class Diverged(RvcError):
-    pass
+    fatal: str | None = None
+    """Why the run must stop, if it must."""
 
 
 def some(names: list[str]) -> str:
@@ -86,21 +84,13 @@ class Guard:
             }
         )
         if broken_weights:
-            raise self._stop(f"the weights {some(broken_weights)} are not finite")
-        cause = (
-            f"{some(broken_losses)} was" if broken_losses else f"the gradient of {some(broken_gradients)} was"
-        )
-        events.warn(f"Step {step} was {self._incidents[-1]['action']}: {cause} not finite.")
+            return verdict._replace(fatal=f"the weights {some(broken_weights)} are not finite")
+        cause = some(broken_losses) or f"the gradient of {some(broken_gradients)}"
+        events.warn(f"Step {step} was {self._incidents[-1]['action']}: {cause} was not finite.")
         if health.bad_in_a_row >= self._settings.max_bad_steps:
-            raise self._stop(
-                f"{health.bad_in_a_row} steps in a row were bad; in the last, {cause} not finite"
-            )
+            fatal = f"{health.bad_in_a_row} steps in a row were bad; in the last, {cause} was not finite"
+            return verdict._replace(fatal=fatal)
         return verdict
-
-    def check_ending(self, steps_taken: int) -> None:
-        """A run too short to reach the limit must not pass for a success if none of it was good."""
-        if 0 < steps_taken <= self._health.bad_in_a_row:
-            raise self._stop("every step was bad")
 
     def _adapt_loss_scale(self, overflowed: bool) -> bool:
         """Return whether the step was only the scale finding its level, which is no fault."""
@@ -139,13 +129,14 @@ class Guard:
                 f"{self._state.position.step}. Go back with --resume-step and lower train.learning_rate_d."
             )
 
-    def _stop(self, cause: str) -> Diverged:
+    def failure(self, cause: str) -> RvcError:
+        """Write the report, and return the error that ends the run."""
         step, report = self._state.position.step, ""
         if self._run:
             fields = {"step": step, "cause": cause, "bad_steps": self._incidents}
             storage.write_text(self._run.failure_report, json.dumps(fields, indent=1))
             report = f" {self._run.failure_report} lists the clips, losses and parameters."
-        return Diverged(
+        return RvcError(
             f"Training stopped at step {step}: {cause}. Earlier checkpoints are untouched.{report} "
             "Run the same command with --diagnose to find the layer, or lower train.learning_rate."
         )

@@ -54,16 +54,18 @@ class Journal:
         self.held_out_mel_l1: float | None = None
         self.collapse: str | None = None
 
-    def after_step(self, row: Mapping[str, float], last: bool) -> None:
-        """The checkpoint comes last, so that all that belongs to its step is on disk before it is."""
-        position, settings = self._job.state.position, self._settings
+    def add_row(self, row: Mapping[str, float]) -> None:
         self._metrics.append(row)
         scalars = {f"train/{name}": value for name, value in row.items() if name != "step"}
-        self._trackers.each(lambda tracker: tracker.scalars(position.step, scalars))
+        self._trackers.each(lambda tracker: tracker.scalars(int(row["step"]), scalars))
+
+    def after_step(self, epoch: int, last: bool) -> None:
+        """The checkpoint comes last, so that all that belongs to its step is on disk before it is."""
+        position, settings = self._job.state.position, self._settings
         score = last or _due(position, settings.validate_every_steps, settings.validate_every_epochs)
         sample = last or _due(position, settings.sample_every_steps, settings.sample_every_epochs)
         if score or sample:
-            self._preview(int(row["epoch"]), score, sample)
+            self._preview(epoch, score, sample)
         minutes = (time.monotonic() - self._saved_at) / 60
         overdue = settings.save_every_minutes is not None and minutes >= settings.save_every_minutes
         due = overdue or _due(position, settings.save_every_steps, settings.save_every_epochs)

@@ -51,8 +51,8 @@ class Loop:
         state.position = self.plan.after(state.position)
         return readings
 
-    def _step(self, loaded: Loaded) -> dict[str, float]:
-        """Return the step's row of metrics."""
+    def _step(self, loaded: Loaded) -> tuple[dict[str, float], str | None]:
+        """Return the step's row of metrics, and the reason if the run can't go on."""
         state = self._job.state
         self.guard.note_unreadable(loaded.unreadable)
         rate_g, rate_d = rates(self._settings, state.position, self.last_step)
@@ -64,7 +64,8 @@ class Loop:
             row["lr_d"] = rate_d
         norms = {f"grad_norm_{network[0]}": norm for network, norm in readings.norms.items()}
         row |= {name: float(np.array(value)) for name, value in (readings.losses | norms).items()}
-        return row | self.guard.judge(readings, loaded)._asdict()
+        verdict = self.guard.judge(readings, loaded)
+        return row | {"skipped": verdict.skipped, "repaired": verdict.repaired}, verdict.fatal
 
     def run(self, journal: Journal | None) -> None:
         """Train to the last step. Only the leading machine has a `journal`."""
@@ -74,7 +75,7 @@ class Loop:
             while state.position.step < self.last_step:
                 started = time.perf_counter()
                 try:
-                    row = self._step(next(stream))
+                    row, fatal = self._step(next(stream))
                 except RuntimeError:
                     if stop.signal_number is None:
                         raise
@@ -85,10 +86,14 @@ class Loop:
                     raise Stopped(message, stop.signal_number) from None
                 row["seconds"] = round(time.perf_counter() - started, 4)
                 last = state.position.step == self.last_step
-                if last:
-                    self.guard.check_ending(self.last_step - first_step)
+                if last and not fatal and state.health.bad_in_a_row >= self.last_step - first_step:
+                    fatal = "every step was bad"  # Too few to reach the limit, but no success.
                 if journal:
-                    journal.after_step(row, last)
+                    journal.add_row(row)
+                if fatal:
+                    raise self.guard.failure(fatal)
+                if journal:
+                    journal.after_step(int(row["epoch"]), last)
                 if not last and self._machines.any(stop.signal_number is not None):
                     raise self._save_and_stop(journal, stop.signal_number or signal.SIGTERM)
                 if journal:

@@ -21,14 +21,12 @@ class Table:
         text = path.read_text(encoding="utf-8-sig", errors="replace") if path.exists() else ""
         rows = [line.split(",") for line in text.split("\n")[1:-1]]  # A last line with no end is torn.
         kept = [row for row in rows if row[0].isdecimal() and int(row[0]) <= step]
-        self.last_step = int(kept[-1][0]) if kept else None
         storage.write_text(path, "".join(",".join(row) + "\n" for row in [columns, *kept]))
 
     def append(self, row: Mapping[str, float]) -> None:
         cells = (f"{row[column]:.9g}" if column in row else "" for column in self._columns)
         with storage.writing(self._path), self._path.open("a") as file:
             file.write(",".join(cells) + "\n")
-        self.last_step = int(row["step"])
 
     def sync(self) -> None:
         """Before a checkpoint, so that a power cut can't leave it ahead of its rows."""

@@ -1,0 +1,133 @@
+import csv
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import mlx.core as mx
+import numpy as np
+import pytest
+
+from rvc_mlx import Audio, preprocess, train
+from rvc_mlx.config import load_config
+from rvc_mlx.models import discriminator
+from rvc_mlx.storage import Workspace
+from rvc_mlx.training import checkpoint
+from tests.support import tiny_cli
+from tests.support.encoders import tiny_encoder
+from tests.support.sounds import hiss, vowel
+
+TINY_YAML = """
+audio: {sample_rate: 16000, hop_samples: 160, fft_samples: 512, mel_bands: 32}
+model:
+  {latent_width: 8, hidden_width: 8, ffn_width: 8, layers: 1, resblock_kernels: [3], speakers: 2,
+   resblock_dilations: [[1, 3]], upsample_rates: [16, 10], upsample_kernels: [32, 20], decoder_width: 32,
+   speaker_width: 4}
+features: {encoder_layer: 1}
+train:
+  {base: none, batch_size: 2, segment_frames: 8, max_frames: 60, bucket_frames: 60, learning_rate: 2e-3,
+   validate_every_epochs: null, sample_every_epochs: null}
+"""
+
+
+class Lab:
+    """A workspace with the dataset `billy` prepared, and tiny.yaml to train it with."""
+
+    def __init__(self, root):
+        self.root, self.config = root, root / "tiny.yaml"
+        self.run = Workspace.at(root).run("billy")
+
+    def copy(self, name):
+        return Lab(Path(shutil.copytree(self.root, self.root.with_name(name))))
+
+    def settings(self, **train_settings):
+        return load_config(self.config, {f"train.{key}": value for key, value in train_settings.items()})
+
+    def train(self, steps, **train_settings):
+        overrides = {f"train.{key}": value for key, value in train_settings.items()}
+        return train(self.config, workspace=self.root, max_steps=steps, overrides=overrides)
+
+    def arguments(self, *more, **train_settings):
+        settings = [
+            word for key, value in train_settings.items() for word in ("--set", f"train.{key}={value}")
+        ]
+        return [
+            "train",
+            "--config",
+            str(self.config),
+            "--workspace",
+            str(self.root),
+            *map(str, more),
+            *settings,
+        ]
+
+    def spawn(self, *more, environment=None, popen=None, **train_settings):
+        command = [sys.executable, tiny_cli.__file__, *self.arguments(*more, **train_settings)]
+        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"} | (environment or {})
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen(command, env=environment, **pipes, **(popen or {}))
+
+    def wait_for(self, condition, process):
+        while not condition():
+            assert process.poll() is None, process.communicate()
+            time.sleep(0.001)
+
+    def rows(self, table="metrics"):
+        path = getattr(self.run, table)
+        return list(csv.DictReader(path.read_text().splitlines())) if path.exists() else []
+
+    def column(self, name):
+        return np.array([float(row[name] or "nan") for row in self.rows()])
+
+    def timeless_rows(self):
+        return [row | {"seconds": None} for row in self.rows()]
+
+    def saved_steps(self):
+        return [checkpoint.step_of(folder) for folder in checkpoint.saved_folders(self.run)]
+
+    def arrays(self, step=None):
+        """Every weight and moment of a checkpoint, by default the newest."""
+        folder = checkpoint.folder_for(self.run, step or self.saved_steps()[-1])
+        files = {path.stem: mx.load(str(path)) for path in folder.glob("*.safetensors")}
+        return {f"{name}:{key}": np.array(x) for name, arrays in files.items() for key, x in arrays.items()}
+
+    def assert_same_as(self, other):
+        ours, theirs = self.arrays(), other.arrays()
+        assert ours.keys() == theirs.keys()
+        assert [key for key in ours if ours[key].tobytes() != theirs[key].tobytes()] == []
+        assert self.timeless_rows() == other.timeless_rows()
+        assert self.rows("validation") == other.rows("validation")
+
+
+@pytest.fixture(scope="session")
+def prepared_lab(tmp_path_factory):
+    root = tmp_path_factory.mktemp("lab") / "workspace"
+    for index, seconds in enumerate([0.5, 0.5, 0.55, 0.7, 0.8, 0.9, 1.1, 1.4, 1.5]):
+        sound = vowel(130 + 15 * index, seconds, 16000) + hiss(seconds, 16000, 0.01)
+        swell = 0.55 + 0.45 * np.sin(np.linspace(0, 9 * seconds, len(sound)))
+        Audio(sound * swell, 16000).save(root / "billy" / f"take{index}.wav")
+    (root / "tiny.yaml").write_text(TINY_YAML)
+    encoder = tiny_encoder(root.parent / "encoder")
+    preprocess(root / "billy", config=root / "tiny.yaml", encoder=encoder, f0="swiftf0", workspace=root)
+    return Lab(root)
+
+
+@pytest.fixture
+def narrow_discriminator(monkeypatch):
+    for name, value in tiny_cli.NARROW.items():
+        monkeypatch.setattr(discriminator, name, value)
+
+
+@pytest.fixture
+def lab(prepared_lab, tmp_path, narrow_discriminator):
+    return Lab(Path(shutil.copytree(prepared_lab.root, tmp_path / "lab")))
+
+
+@pytest.fixture
+def uncompiled():
+    """For variants that would each cost a minute of g++ on Linux."""
+    mx.disable_compile()
+    yield
+    mx.enable_compile()

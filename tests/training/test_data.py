@@ -1,0 +1,114 @@
+"""Holding out, bucketing, augmenting, and the schedules."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rvc_mlx.config import TrainConfig, load_config
+from rvc_mlx.dataset import Example
+from rvc_mlx.training.batches import Clip, assemble
+from rvc_mlx.training.plan import Plan, split
+from rvc_mlx.training.schedule import default_length, rates
+from rvc_mlx.training.state import Position
+
+
+def recordings(*clip_counts):
+    return [
+        Example(f"{s}-{c}", 0, 368, f"take{s}") for s, count in enumerate(clip_counts) for c in range(count)
+    ]
+
+
+def test_whole_recordings_are_held_out_whatever_the_seed():
+    examples = recordings(*[5] * 20)
+    train, held = split(examples, TrainConfig(holdout=0.1))
+    assert (len(train), len(held)) == (90, 10)
+    assert not {clip.source for clip in train} & {clip.source for clip in held}
+    assert split(examples, TrainConfig(holdout=0.1, seed=5)).held_out == held
+    assert split(examples, TrainConfig(holdout=0)) == (examples, [])
+
+
+def test_one_long_recording_gives_its_end_and_drops_the_clip_that_overlaps_it():
+    examples = recordings(100)
+    assert split(examples, TrainConfig()) == (examples[:96], examples[97:])
+
+
+def test_no_speaker_is_held_out_entirely():
+    examples = [Example(str(n), n, 300, f"take{n}") for n in range(6)]
+    assert split(examples, TrainConfig()).train == examples
+
+
+def test_limit_takes_a_seeded_subset():
+    subsets = [split(recordings(*[1] * 50), TrainConfig(limit=7, seed=seed)).train for seed in (1, 1, 2)]
+    assert len(subsets[0]) == 7
+    assert subsets[0] == subsets[1] != subsets[2]
+
+
+@given(st.lists(st.integers(1, 900), min_size=1, max_size=60), st.integers(1, 9))
+def test_an_epoch_shows_every_clip_in_full_steps_of_a_few_lengths(lengths, size):
+    examples = [Example(str(n), 0, frames, "take") for n, frames in enumerate(lengths)]
+    plan, position, steps = Plan(examples, size, TrainConfig()), Position(), []
+    while position.epoch == 0:
+        steps.append(plan.at(position))
+        position = plan.after(position)
+    assert {example for step in steps for example in step.examples} == set(examples)
+    assert all(len(step.examples) == size for step in steps)
+    assert {step.length for step in steps} <= {92, 184, 276, 368, 400}
+    assert plan.last_step(Position(), TrainConfig(max_epochs=3)) == 3 * len(steps)
+
+
+def batch_of(frames, seed=0, level=0.2, **settings):
+    config = load_config("small", {f"train.{key}": value for key, value in settings.items()})
+    wave = (level * np.sin(np.arange(frames * 160) / 9)).astype(np.float32)
+    clip = Clip(wave, np.ones((frames, 768)) + np.arange(frames)[:, None], np.full(frames, 200.0), 0)
+    return {
+        key: x[0] if x.ndim else x
+        for key, x in assemble([clip], [np.random.default_rng(seed)], 96, 96, config).items()
+    }
+
+
+@pytest.mark.parametrize("frames", [10, 31, 32, 33, 96, 97, 300])
+def test_clips_of_any_length_are_cropped_or_padded_with_audio_and_content_aligned(frames):
+    row = batch_of(frames)
+    first, kept = int(row["content"][0, 0]) - 1, min(frames, 96)
+    assert row["frames"] == kept
+    assert 0 <= row["segment_start"] <= max(kept - 32, 0)
+    expected = 0.2 * np.sin((first * 160 + np.arange(kept * 160)) / 9)
+    np.testing.assert_allclose(row["wave"][432:][: kept * 160], expected, atol=1e-6)
+    assert not row["content"][kept:].any()
+
+
+def test_augmentation_is_off_by_default_and_each_kind_acts_alone():
+    plain = batch_of(96)
+    assert plain["content"].all()
+    for setting, axis in (("time_mask_frames", 1), ("channel_mask_width", 0)):
+        rows = [batch_of(96, seed, **{setting: 20}) for seed in range(10)]
+        assert 0 < max((row["content"] == 0).all(axis).sum() for row in rows) <= 20
+        assert all(np.array_equal(row["wave"], plain["wave"]) for row in rows)
+    gains = [np.abs(batch_of(96, seed, gain_db=6)["wave"]).max() / 0.2 for seed in range(20)]
+    assert 0.5 <= min(gains) < 0.8 and 1.3 < max(gains) <= 2
+    assert max(np.abs(batch_of(96, seed, 0.9, gain_db=6)["wave"]).max() for seed in range(20)) <= 1 + 1e-6
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"epoch_decay": 0.5}, [1, 1, 0.5, 0.5, 0.25]),
+        ({"schedule": "constant"}, [1, 1, 1, 1, 1]),
+        ({"schedule": "cosine", "cosine_floor": 0}, [1, 0.8536, 0.5, 0.1464, 0]),
+        ({"schedule": "cosine", "cosine_steps": 20}, [1, 0.55, 0.1, 0.1, 0.1]),
+        ({"schedule": "cosine_restarts", "cosine_steps": 20}, [1, 0.55, 1, 0.55, 1]),
+        ({"schedule": "multistep", "milestones": [10, 25]}, [1, 0.5, 0.5, 0.25, 0.25]),
+        ({"schedule": "multistep", "milestones": 10, "warmup_steps": 22}, [1 / 22, 0.25, 21 / 44, 0.5, 0.5]),
+    ],
+)
+def test_schedules(settings, expected):
+    config = TrainConfig(learning_rate=1, learning_rate_d=0.5, **settings)
+    pairs = np.array([rates(config, Position(step, step // 20), 40) for step in range(0, 41, 10)])
+    np.testing.assert_allclose(pairs, np.outer(expected, [1, 0.5]), atol=1e-4)
+
+
+def test_the_default_length_falls_as_the_dataset_grows():
+    epochs = [default_length(TrainConfig(), minutes)[0]["max_epochs"] for minutes in (1, 15, 30, 600)]
+    assert epochs == [300, 200, 100, 20]
+    assert default_length(load_config("small").train, 18)[0] == {"max_steps": 4000}

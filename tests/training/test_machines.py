@@ -1,0 +1,107 @@
+"""Two ranks on 127.0.0.1."""
+
+import json
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support import tiny_cli
+
+
+def free_ports():
+    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
+        return first.getsockname()[1], second.getsockname()[1]
+
+
+def start_ranks(labs, *arguments, **settings):
+    """Each rank has a workspace of its own, as on two Macs."""
+    hosts = labs[0].root / "hosts.json"
+    hosts.write_text(json.dumps([[f"127.0.0.1:{port}"] for port in free_ports()]))
+    return [
+        lab.spawn(*arguments, environment={"MLX_RANK": str(rank), "MLX_HOSTFILE": str(hosts)}, **settings)
+        for rank, lab in enumerate(labs)
+    ]
+
+
+def files_of(lab):
+    return {path: path.stat().st_mtime_ns for path in lab.root.rglob("*")}
+
+
+@pytest.mark.slow
+def test_two_ranks_make_the_update_of_the_joined_batch_and_only_the_first_writes(lab):
+    second, joined = lab.copy("second"), lab.copy("joined")
+    joined.train(3, batch_size=4, save_every_steps=1)
+    untouched = files_of(second)
+    ranks = start_ranks([lab, second], "--max-steps", 3, "--json", save_every_steps=1)
+    results = [rank.communicate() for rank in ranks]
+    assert [rank.returncode for rank in ranks] == [0, 0], results
+    assert [json.loads(out)["step"] for out, _ in results] == [3, 3]
+    assert files_of(second) == untouched
+    for column in ("loss_mel", "loss_kl", "loss_fm", "loss_adv", "loss_disc", "grad_norm_g", "grad_norm_d"):
+        np.testing.assert_allclose(lab.column(column), joined.column(column), rtol=1e-3)
+    ours = lab.arrays(1)
+    for key, expected in joined.arrays(1).items():
+        if "first_moments" in key:  # The gradient itself; a weight moves by its sign, even if that is noise.
+            np.testing.assert_allclose(
+                ours[key], expected, atol=1e-5 + 1e-3 * np.abs(expected).max(), err_msg=key
+            )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("victim", [0, 1])
+def test_a_killed_rank_ends_the_other_clearly_and_the_run_resumes(lab, victim):
+    labs = [lab, lab.copy("second")]
+    ranks = start_ranks(labs, "--max-steps", 10_000, save_every_steps=2)
+    lab.wait_for(lambda: len(lab.rows()) >= 5, ranks[0])
+    ranks[victim].kill()
+    ranks[victim].communicate()
+    out, err = ranks[1 - victim].communicate(timeout=60)
+    assert ranks[1 - victim].returncode == 1 and not out
+    assert "Lost the connection to another machine" in err and "Traceback" not in err
+    saved = lab.saved_steps()[-1]
+    ranks = start_ranks(labs, "--max-steps", saved + 2, "--json")
+    assert [json.loads(rank.communicate()[0])["first_step"] for rank in ranks] == [saved, saved]
+    assert list(lab.column("step")) == list(range(1, saved + 3))
+
+
+@pytest.mark.slow
+def test_a_fault_on_one_rank_is_skipped_on_both_and_a_signal_to_one_stops_both(lab):
+    second = lab.copy("second")
+    for path in second.run.features.glob("*-mute.npz"):  # Finite on disk, but it overflows in the network.
+        np.savez(path, **{key: value + 3e38 * (key == "content") for key, value in np.load(path).items()})
+    ranks = start_ranks([lab, second], "--max-steps", 10_000)
+    lab.wait_for(lambda: len(lab.rows()) >= 20, ranks[0])
+    ranks[1].terminate()
+    errors = [rank.communicate(timeout=60)[1] for rank in ranks]
+    assert [rank.returncode for rank in ranks] == [143, 143] and lab.saved_steps() == [len(lab.rows())]
+    skips = [[line for line in err.splitlines() if "was skipped" in line] for err in errors]
+    assert skips[0] == skips[1] and len(skips[0]) == lab.column("skipped").sum() > 0
+
+
+def test_ranks_with_different_datasets_both_refuse(lab):
+    second = lab.copy("second")
+    second.run.filelist.write_text("".join(second.run.filelist.read_text().splitlines(keepends=True)[2:]))
+    for rank in start_ranks([lab, second], "--max-steps", 1):
+        assert "different datasets" in rank.communicate(timeout=60)[1] and rank.returncode == 1
+
+
+@pytest.mark.slow
+def test_mlx_launch_starts_it(lab):
+    launch = [
+        Path(sys.executable).with_name("mlx.launch"),
+        "--backend",
+        "ring",
+        "--hosts",
+        "127.0.0.1",
+        "-n",
+        "2",
+    ]
+    program = [sys.executable, tiny_cli.__file__, *lab.arguments("--max-steps", 2)]
+    command = [*launch, "--starting-port", str(min(free_ports())), "--", *program]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, stdin=subprocess.DEVNULL)
+    assert "on 2 machines" in done.stdout, done.stderr
+    assert len(lab.rows()) == 2 and (lab.root / "weights" / "billy.npz").exists()

@@ -1,0 +1,195 @@
+"""Checkpoints, and every way of being stopped."""
+
+import errno
+import json
+import random
+import resource
+import shutil
+import signal
+import time
+
+import pytest
+
+from rvc_mlx import RvcError, train
+from rvc_mlx.training import checkpoint, tables
+from tests.support.recipe import DATA
+
+EVERYTHING = {
+    "max_frames": 120,
+    "opening_steps": 3,
+    "time_mask_frames": 5,
+    "gain_db": 3,
+    "warmup_steps": 4,
+    "epoch_decay": 0.9,
+    "save_every_steps": 2,
+    "validate_every_steps": 5,
+}
+
+
+def said(notices):
+    return "\n".join(notice.text for notice in notices)
+
+
+def test_a_damaged_checkpoint_gives_way_to_the_one_before_and_the_run_ends_the_same(lab, notices):
+    unbroken = lab.copy("unbroken")
+    unbroken.train(10, deterministic=True, **EVERYTHING)
+    lab.train(5, deterministic=True, **EVERYTHING)
+    weights = checkpoint.folder_for(lab.run, 5) / "generator.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-1] + b"\x00")
+    with lab.run.metrics.open("a") as file:
+        file.write("1")  # The start of a torn row.
+    lab.train(10, deterministic=True, **EVERYTHING)
+    assert "step-00000005 is damaged" in said(notices) and "Resuming from step 4" in said(notices)
+    lab.assert_same_as(unbroken)
+    assert lab.saved_steps() == [6, 8, 10]
+
+
+@pytest.mark.usefixtures("uncompiled")
+class TestWithoutCompiling:
+    @pytest.mark.parametrize(
+        "damage",
+        [
+            lambda folder: (folder / "discriminator_optimizer.safetensors").unlink(),
+            lambda folder: (folder / "state.json").write_text("{"),
+            lambda folder: (folder / "state.json").write_text(
+                (folder / "state.json").read_text().replace('"batch": 1', '"batch": 2')
+            ),
+        ],
+    )
+    def test_with_every_checkpoint_damaged_it_never_starts_again_unasked(self, lab, cli, damage):
+        lab.train(1)
+        damage(checkpoint.folder_for(lab.run, 1))
+        for _ in range(2):
+            with pytest.raises(RvcError, match=r"Every checkpoint .* is damaged"):
+                lab.train(2)
+        assert cli(*lab.arguments("--max-steps", 1, "--restart")).code == 0
+        assert {"step-00000001", "metrics.csv"} <= {path.name for path in (lab.run.set_aside / "1").iterdir()}
+
+    def test_saving_by_epochs_and_by_minutes(self, lab):
+        by_minutes = lab.copy("by-minutes")
+        lab.train(11, save_every_epochs=1, discriminator=False)
+        assert lab.saved_steps() == [5, 10, 11]
+        by_minutes.train(3, save_every_minutes=1e-9, keep_checkpoints=2, discriminator=False)
+        assert by_minutes.saved_steps() == [2, 3]
+
+    def test_resuming_from_a_chosen_step_sets_the_later_ones_aside(self, lab, cli):
+        lab.train(3, save_every_steps=1)
+        assert "It has: 1, 2, 3." in cli(*lab.arguments("--resume-step", 7)).err
+        done = cli(*lab.arguments("--resume-step", 1, "--max-steps", 2, learning_rate=1e-5))
+        assert "Resuming from step 1" in done.err
+        assert "train.learning_rate was 0.002 and is now 1e-05" in done.err
+        assert list(lab.column("lr")) == [2e-3, 1e-5]
+        assert (lab.run.set_aside / "1" / "step-00000003").is_dir()
+
+    def test_with_no_config_a_run_keeps_its_settings(self, lab):
+        with pytest.raises(RvcError, match="--config"):
+            train(workspace=lab.root)
+        lab.train(1, learning_rate=3e-4)
+        train(workspace=lab.root, max_epochs=1)
+        assert list(lab.column("lr")) == [3e-4] * 5
+
+    def test_starting_from_another_runs_weights(self, lab, cli):
+        lab.train(2)
+        other = lab.run.folder.with_name("joan")
+        shutil.copytree(lab.run.folder, other, ignore=shutil.ignore_patterns("checkpoints", "*.csv"))
+        more = ["--name", "joan", "--max-steps", 1, "--json", "--start-from"]
+        assert "neither a checkpoint" in cli(*lab.arguments(*more, "nobody")).err
+        assert cli(*lab.arguments(*more, "billy", freeze="prior")).json["started_from"] == "step 2 of billy"
+        started = checkpoint.load(other / "checkpoints" / "step-00000001").state.learners["generator"]
+        assert started.updates.item() == 1
+        assert (
+            started.weights["prior.content.weight"] == lab.arrays()["generator:prior.content.weight"]
+        ).all()
+
+    @pytest.mark.parametrize(
+        ("setting", "named"),
+        [
+            ("model.layers=2", "model.layers was 1 and is now 2"),
+            ("features.encoder_layer=2", "now give layer 2"),
+        ],
+    )
+    def test_settings_that_do_not_fit_are_named(self, lab, cli, setting, named):
+        lab.train(1)
+        failed = cli(*lab.arguments("--max-steps", 2, "--set", setting))
+        assert failed.code == 1 and named in failed.err
+        assert lab.saved_steps() == [1] and len(lab.rows()) == 1
+
+    def test_a_disk_that_fills_between_checkpoints_stops_the_run(self, lab, cli, monkeypatch):
+        def full(descriptor):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+        monkeypatch.setattr(tables, "os", type("os", (), {"fsync": full}))
+        failed = cli(*lab.arguments("--max-steps", 1))
+        assert failed.code == 1 and "No space left" in failed.err and not failed.out
+
+    def test_a_checkpoint_of_format_1_resumes(self, lab):
+        stored = DATA / "formats" / "checkpoint-v1"
+        saved = checkpoint.load(stored)
+        assert saved.state.position.step == 2 and saved.state.learners["generator"].updates.item() == 2
+        train(DATA / "formats" / "config-v1.yaml", workspace=lab.root, max_steps=1)
+        encoder = checkpoint.load(checkpoint.folder_for(lab.run, 1)).encoder
+        assert encoder.fingerprint == saved.encoder.fingerprint
+        shutil.copytree(stored, checkpoint.folder_for(lab.run, 2))
+        train(DATA / "formats" / "config-v1.yaml", workspace=lab.root, max_steps=3)
+        assert (
+            json.loads((checkpoint.folder_for(lab.run, 3) / "state.json").read_text())["updates"]["generator"]
+            == 3
+        )
+
+
+UNCOMPILED = {"MLX_DISABLE_COMPILE": "1"}
+
+
+def test_a_write_that_fails_mid_save_leaves_the_old_checkpoint_whole(lab, uncompiled):
+    lab.train(1)
+
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+    process = lab.spawn("--max-steps", 2, environment=UNCOMPILED, popen={"preexec_fn": limit_file_size})
+    out, err = process.communicate()
+    assert process.returncode == 1 and not out
+    assert "Check that the disk has room" in err and "Traceback" not in err
+    assert [path.name for path in lab.run.checkpoints.iterdir()] == ["step-00000001"]
+    lab.train(2)
+    assert [row["step"] for row in lab.rows()] == ["1", "2"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_and_then_exits(lab, number):
+    process = lab.spawn("--max-steps", 10_000, environment=UNCOMPILED)
+    lab.wait_for(lambda: len(lab.rows()) >= 2, process)
+    process.send_signal(number)
+    out, err = process.communicate()
+    assert process.returncode == 128 + number and not out
+    assert lab.saved_steps() == [len(lab.rows())]
+    assert f"Stopped after step {len(lab.rows())}, and saved" in err
+
+
+@pytest.mark.slow
+def test_killed_at_twenty_random_moments_it_ends_as_an_unbroken_run(lab):
+    unbroken, chance = lab.copy("unbroken"), random.Random(0)
+    arguments = ("--deterministic", "--max-steps", 200)
+    whole = unbroken.spawn(*arguments, **EVERYTHING)
+    assert whole.wait() == 0, whole.communicate()
+    step_seconds, torn_saves = float(sorted(unbroken.column("seconds"))[100]), 0
+    for attempt in range(20):
+        reached = max(lab.saved_steps(), default=0)
+        process = lab.spawn(*arguments, **EVERYTHING)
+        if attempt % 5 == 0:  # While it starts up and recovers.
+            time.sleep(chance.uniform(0, 1.5))
+        else:
+            lab.wait_for(lambda reached=reached: max(lab.saved_steps(), default=0) > reached, process)
+            if attempt % 2:
+                lab.wait_for(lambda: any(lab.run.checkpoints.glob(".partial-*")), process)
+            time.sleep(chance.uniform(0, 0.005 if attempt % 2 else 4 * step_seconds))
+        process.kill()
+        process.communicate()
+        assert process.returncode == -signal.SIGKILL
+        torn_saves += any(lab.run.checkpoints.glob(".partial-*"))
+    last = lab.spawn(*arguments, **EVERYTHING)
+    assert "Resuming from step" in last.communicate()[1] and last.returncode == 0
+    assert torn_saves > 0
+    lab.assert_same_as(unbroken)
+    voices = [(side.root / "weights" / "billy.npz").read_bytes() for side in (lab, unbroken)]
+    assert voices[0] == voices[1]
