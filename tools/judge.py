@@ -1,0 +1,166 @@
+"""Score converted speech with outside judges: Resemblyzer, Whisper and Praat.
+
+    python tools/judge.py CONVERTED... --sources DIR --target DIR [--half tuning|other] [--skip words]
+
+It needs PyTorch, so give it an environment of its own:
+
+    pip install torch librosa transformers jiwer praat-parselmouth webrtcvad-wheels
+    pip install --no-deps resemblyzer==0.1.4
+
+--sources holds the clips and a transcripts.tsv with the columns file, speaker and text. Each CONVERTED
+folder holds one result per clip, named as `rvc-mlx infer` names it; the sources' own folder gives the
+unconverted figures. One line of JSON is printed per folder, for all clips and for each half of the speakers.
+"""
+
+import argparse
+import csv
+import json
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import soundfile
+import soxr
+
+RATE = 16000
+TARGET_CLIPS = 50
+WHISPER = "openai/whisper-base"
+PITCH_FLOOR_HZ, PITCH_CEILING_HZ = 60, 600
+FEWEST_VOICED_FRAMES = 10
+HALVES = ("tuning", "other")
+JUDGES = ("likeness", "words", "pitch")
+
+Row = dict[str, Any]
+
+
+def read(path: Path) -> np.ndarray:
+    samples, rate = soundfile.read(path, dtype="float32", always_2d=True)
+    return soxr.resample(samples.mean(axis=1), rate, RATE)
+
+
+@cache
+def _speaker_encoder() -> Callable[[np.ndarray], np.ndarray]:
+    from resemblyzer import VoiceEncoder, preprocess_wav
+
+    encoder = VoiceEncoder("cpu", verbose=False)
+    return lambda samples: encoder.embed_utterance(preprocess_wav(samples, RATE))
+
+
+@cache
+def _target_embedding(folder: Path) -> np.ndarray:
+    clips = sorted(path for path in folder.iterdir() if path.suffix in (".flac", ".wav", ".opus"))
+    mean = np.mean([_speaker_encoder()(read(path)) for path in clips[:TARGET_CLIPS]], axis=0)
+    return mean / np.linalg.norm(mean)
+
+
+def likeness(samples: np.ndarray, target: Path) -> float:
+    """The cosine to the mean embedding of the target's first recordings."""
+    return float(_speaker_encoder()(samples) @ _target_embedding(target))
+
+
+@cache
+def _whisper() -> tuple[Any, Any]:
+    from transformers import WhisperForConditionalGeneration, WhisperProcessor
+
+    return WhisperProcessor.from_pretrained(WHISPER), WhisperForConditionalGeneration.from_pretrained(WHISPER)
+
+
+def word_errors(clips: list[np.ndarray], texts: list[str]) -> list[Row]:
+    """What Whisper hears in each clip, decoding greedily, and how many words of the text that gets wrong."""
+    import jiwer
+
+    processor, model = _whisper()
+    features = processor(clips, sampling_rate=RATE, return_tensors="pt").input_features
+    tokens = model.generate(features, language="en", do_sample=False, num_beams=1)
+    rows = []
+    for text, heard in zip(texts, processor.batch_decode(tokens, skip_special_tokens=True), strict=True):
+        wanted, got = (processor.tokenizer.normalize(words) for words in (text, heard))
+        edits = jiwer.process_words(wanted, got)
+        errors = edits.substitutions + edits.deletions + edits.insertions
+        rows.append({"heard": got, "errors": errors, "words": len(wanted.split())})
+    return rows
+
+
+def praat_pitch(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Seconds and Hz every 10 ms, with 0 Hz where unvoiced."""
+    import parselmouth
+
+    pitch = parselmouth.Sound(samples.astype(np.float64), RATE).to_pitch(
+        0.01, PITCH_FLOOR_HZ, PITCH_CEILING_HZ
+    )
+    return pitch.xs(), pitch.selected_array["frequency"]
+
+
+def pitch_correlation(source: np.ndarray, converted: np.ndarray) -> float:
+    """Of log f0, over the frames voiced in both. A result with next to none scores 0."""
+    length = min(len(source), len(converted))
+    both = np.array([praat_pitch(samples[:length])[1] for samples in (source, converted)])
+    voiced = both[:, both.min(axis=0) > 0]
+    return float(np.corrcoef(np.log(voiced))[0, 1]) if voiced.shape[1] >= FEWEST_VOICED_FRAMES else 0
+
+
+def read_transcripts(sources: Path) -> list[Row]:
+    """The speakers go to the two halves in turn, so that no voice is in both."""
+    with (sources / "transcripts.tsv").open(encoding="utf-8") as file:
+        rows = list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
+    speakers = list(dict.fromkeys(row["speaker"] for row in rows))
+    return [
+        {"file": row["file"], "text": row["text"], "half": HALVES[speakers.index(row["speaker"]) % 2]}
+        for row in rows
+    ]
+
+
+def _result_of(source: str, folder: Path) -> Path:
+    found = [path for path in folder.iterdir() if path.name.startswith(f"{Path(source).stem}.")]
+    if len(found) != 1:
+        raise SystemExit(f"{folder} holds {len(found)} results for {source}. It must hold exactly one.")
+    return found[0]
+
+
+def judge(folder: Path, rows: list[Row], sources: Path, target: Path, skip: list[str]) -> list[Row]:
+    """`rows`, each with its clip's scores."""
+    rows, clips = [dict(row) for row in rows], [read(_result_of(row["file"], folder)) for row in rows]
+    for row, clip in zip(rows, clips, strict=True):
+        if "likeness" not in skip:
+            row["cosine"] = likeness(clip, target)
+        if "pitch" not in skip:
+            row["pitch_correlation"] = pitch_correlation(read(sources / row["file"]), clip)
+    if "words" not in skip:
+        for row, heard in zip(rows, word_errors(clips, [row["text"] for row in rows]), strict=True):
+            row |= heard
+    return rows
+
+
+def summarise(rows: list[Row]) -> dict[str, float]:
+    """The mean cosine, the median correlation, and the errors pooled over all words."""
+    figures: dict[str, float] = {"clips": len(rows)}
+    for name, average in (("cosine", np.mean), ("pitch_correlation", np.median)):
+        if name in rows[0]:
+            figures[name] = round(float(average([row[name] for row in rows])), 4)
+    if "errors" in rows[0]:
+        figures["wer"] = round(sum(row["errors"] for row in rows) / sum(row["words"] for row in rows), 4)
+    return figures
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("converted", type=Path, nargs="+")
+    parser.add_argument("--sources", type=Path, required=True)
+    parser.add_argument("--target", type=Path, required=True, help="the recordings the voice learnt from")
+    parser.add_argument("--half", choices=HALVES, help="judge only this half of the speakers")
+    parser.add_argument("--skip", choices=JUDGES, action="append", default=[], help="leave a judge out")
+    parser.add_argument("--clips", action="store_true", help="print each clip's scores too")
+    options = parser.parse_args()
+    wanted = [row for row in read_transcripts(options.sources) if options.half in (None, row["half"])]
+    for folder in options.converted:
+        rows = judge(folder, wanted, options.sources, options.target, options.skip)
+        groups = {"all": rows} | {half: [row for row in rows if row["half"] == half] for half in HALVES}
+        figures = {name: summarise(group) for name, group in groups.items() if group}
+        clips = {"clips": rows} if options.clips else {}
+        print(json.dumps({"folder": str(folder), **figures, **clips}), flush=True)
+
+
+if __name__ == "__main__":
+    main()
