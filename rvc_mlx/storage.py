@@ -11,6 +11,7 @@ from pathlib import Path
 
 from rvc_mlx.errors import RvcError
 
+ASSETS = Path(__file__).with_name("assets")
 PARTIAL_PREFIX = ".partial-"
 MAX_NAME_BYTES = 120
 

@@ -15,7 +15,7 @@ from huggingface_hub import hf_hub_download
 
 from rvc_mlx.audio import resample
 
-SAMPLE = Path(__file__).parents[1] / "rvc_mlx" / "cli" / "demo_sample"
+SAMPLE = Path(__file__).parents[1] / "rvc_mlx" / "assets" / "demo_sample"
 OPUS_RATE, BITS_PER_SECOND = 24000, 32000
 PAUSE_SECONDS = 0.6
 

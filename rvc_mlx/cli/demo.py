@@ -9,9 +9,9 @@ from rvc_mlx import events
 from rvc_mlx.cli.common import DEFAULTS, Common, Result
 from rvc_mlx.config import ConvertOptions
 from rvc_mlx.errors import RvcError
-from rvc_mlx.storage import Workspace
+from rvc_mlx.storage import ASSETS, Workspace
 
-SAMPLE = Path(__file__).with_name("demo_sample")
+SAMPLE = ASSETS / "demo_sample"
 NAME, CONFIG = "demo", "small.yaml"
 STEPS = 800
 EXPECT = (
