@@ -76,7 +76,9 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, str]]:
     if not isinstance(document, dict | None):
         raise ConfigError(f"{path}, line 1: a config holds the sections {', '.join(SECTIONS)}; see 40k.yaml.")
     # A section whose lines are all commented out reads as null.
-    settings = {key: {} if value is None else value for key, value in (document or {}).items()}
+    settings: dict[str, Any] = {
+        key: {} if value is None else value for key, value in (document or {}).items()
+    }
     return settings, {key: f"{path}, line {line}" for key, line in lines.items()}
 
 

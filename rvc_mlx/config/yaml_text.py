@@ -10,11 +10,11 @@ MAX_DEPTH = 16
 
 
 class _Loader(yaml.SafeLoader):
-    """Leaves numbers and dates as text for the settings to parse: YAML 1.1 reads 0100 as 64."""
+    """Leaves scalars as text for the settings to parse: YAML 1.1 reads 0100 as 64, and `yes` as 1."""
 
 
-for _tag in ("int", "float", "timestamp"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", yaml.SafeLoader.construct_yaml_str)
+for _tag in ("bool", "int", "float", "timestamp"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: loader.construct_yaml_str(node))
 
 
 def _refuse(where: str, mark: Any, cause: str) -> ConfigError:
@@ -53,5 +53,5 @@ def parse_yaml(text: str | bytes, where: str) -> tuple[Any, dict[str, int]]:
         tab = "'\\t'" in str(error.problem)
         cause = "YAML allows no tab here; use spaces" if tab else f"not valid YAML ({error.problem}); mend it"
         raise _refuse(where, error.problem_mark, cause) from error
-    except (yaml.YAMLError, KeyError) as error:  # KeyError is PyYAML's answer to a bad `!!bool`.
+    except yaml.YAMLError as error:
         raise ConfigError(f"{where} is not YAML text. Save it as plain text in UTF-8.") from error

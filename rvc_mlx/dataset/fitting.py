@@ -77,7 +77,10 @@ def ensure_prepared(
     flags = {part: name for part, name in record.flags.items() if f"features.{part}" not in overrides}
     names = wanted(config, flags)
     has: dict[Part, str] = {"encoder": record.encoder.name, "f0": record.f0}
-    kept = {part: record for part in has if names[part] in (AUTO, has[part])}
+    # `auto` accepts what is there, but when all is cut again it owes nothing to an earlier config's choice.
+    recut = config.audio.sample_rate != record.sample_rate
+    accepted = {part for part in has if names[part] == AUTO and (not recut or part in record.fallbacks)}
+    kept = {part: record for part in has if part in accepted or names[part] == has[part]}
     flags = {part: name for part, name in record.flags.items() if part in kept}
     choices = decide(config, workspace, names, flags, kept)
     if choices.settings == record.settings:

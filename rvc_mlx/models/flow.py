@@ -47,7 +47,7 @@ class PosteriorEncoder(nn.Module):
     def __call__(self, spectrogram: mx.array, mask: mx.array, speaker: mx.array) -> list[mx.array]:
         """Linear magnitudes (B, T, bins) to a mean and a log scale, each (B, T, latent) in float32."""
         x = self.wavenet(self.input(spectrogram.astype(mask.dtype)) * mask, mask, speaker)
-        return mx.split((self.projection(x) * mask).astype(mx.float32), 2, axis=2)
+        return list(mx.split((self.projection(x) * mask).astype(mx.float32), 2, axis=2))
 
 
 class Coupling(nn.Module):

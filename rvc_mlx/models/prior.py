@@ -109,4 +109,4 @@ class PriorEncoder(nn.Module):
         x = self.embed(content, pitch_bins, mask)
         for layer in self.layers:
             x = layer(x, mask)
-        return mx.split((self.projection(x * mask) * mask).astype(mx.float32), 2, axis=2)
+        return list(mx.split((self.projection(x * mask) * mask).astype(mx.float32), 2, axis=2))

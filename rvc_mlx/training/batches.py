@@ -46,8 +46,8 @@ def _row(clip: Clip, rng: np.random.Generator, length: int, config: Config) -> H
     # Margins come from the clip itself, mirrored at its true ends, so that the spectrogram is the
     # one of the whole clip whatever the crop and the padding.
     wave = np.pad(clip.wave, margins, "reflect")[first * hop : (first + frames) * hop + sum(margins)]
-    drawn = {
-        "segment_start": np.int32(rng.integers(max(frames - segment, 0) + 1)),
+    drawn: HostBatch = {
+        "segment_start": np.array(rng.integers(max(frames - segment, 0) + 1), np.int32),
         "posterior_noise": rng.standard_normal((length, config.model.latent_width), np.float32),
         "source_noise": rng.standard_normal(segment * hop, np.float32),
     }
@@ -58,8 +58,8 @@ def _row(clip: Clip, rng: np.random.Generator, length: int, config: Config) -> H
         "f0_hz": np.pad(f0_hz, (0, padding)),
         "pitch_bins": np.pad(pitch_bins(f0_hz), (0, padding)),
         "wave": np.pad(wave, (0, padding * hop)),
-        "frames": np.int32(frames),
-        "speaker": np.int32(clip.speaker),
+        "frames": np.array(frames, np.int32),
+        "speaker": np.array(clip.speaker, np.int32),
     }
 
 

@@ -7,9 +7,10 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 from mlx import nn
-from mlx.utils import tree_flatten, tree_map
+from mlx.utils import tree_map
 
 from rvc_mlx import events
+from rvc_mlx.models.weights import flatten
 from rvc_mlx.training.journal import Job
 from rvc_mlx.training.loader import Loaded
 from rvc_mlx.training.loop import Loop
@@ -25,7 +26,7 @@ class Probes:
         self.checks: list[tuple[str, mx.array]] = []
 
     def _note(self, what: str, tree: Any) -> None:
-        self.checks += [(what, mx.isfinite(mx.stop_gradient(x)).all()) for _, x in tree_flatten(tree)]
+        self.checks += [(what, mx.isfinite(mx.stop_gradient(x)).all()) for x in flatten(tree).values()]
 
     def _tap_gradient(self, what: str, tree: Any) -> Any:
         tap: Any = mx.custom_function(lambda x: x)

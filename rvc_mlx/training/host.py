@@ -1,5 +1,6 @@
 """Living with the computer: its memory, its sleep, its signals and its GPU's failures."""
 
+import ctypes
 import os
 import signal
 import subprocess
@@ -65,6 +66,13 @@ def device_for(config: Config) -> Iterator[None]:
         mx.set_cache_limit(limit)
         mx.clear_cache()
         mx.set_default_device(device)
+
+
+def release_memory() -> None:
+    """Give back what an occasional job freed. Its buffers are of sizes that no step will ask for."""
+    mx.clear_cache()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc would keep the pages.
+        trim(0)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from rvc_mlx.dataset import DatasetRecord, load_example
 from rvc_mlx.errors import RvcError
 from rvc_mlx.models.synthesizer import Synthesizer
 from rvc_mlx.storage import Run
-from rvc_mlx.training import checkpoint, validation
+from rvc_mlx.training import checkpoint, host, validation
 from rvc_mlx.training.guard import Guard
 from rvc_mlx.training.learner import bind
 from rvc_mlx.training.plan import Split
@@ -65,7 +65,9 @@ class Journal:
         score = last or _due(position, settings.validate_every_steps, settings.validate_every_epochs)
         sample = last or _due(position, settings.sample_every_steps, settings.sample_every_epochs)
         if score or sample:
+            host.release_memory()  # Before too, so that its peak and the step's don't add up.
             self._preview(epoch, score, sample)
+            host.release_memory()
         minutes = (time.monotonic() - self._saved_at) / 60
         overdue = settings.save_every_minutes is not None and minutes >= settings.save_every_minutes
         due = overdue or _due(position, settings.save_every_steps, settings.save_every_epochs)

@@ -33,9 +33,9 @@ def advance(learner: Learner, gradients: Tree, rate: mx.array, settings: TrainCo
     """One AdamW update of the weights named in `gradients`. The others, being frozen, don't even decay."""
     # MLX leaves bias correction off by default, which makes the first steps two to three times RVC's.
     adamw = AdamW(
-        rate, list(settings.betas), settings.adam_epsilon, settings.weight_decay, bias_correction=True
+        0.0, list(settings.betas), settings.adam_epsilon, settings.weight_decay, bias_correction=True
     )
-    adamw.state["step"] = learner.updates
+    adamw.state.update(learning_rate=rate, step=learner.updates)
     for path in gradients:
         adamw.state[path] = {"m": learner.first_moments[path], "v": learner.second_moments[path]}
     weights = adamw.apply_gradients(gradients, {path: learner.weights[path] for path in gradients})

@@ -62,5 +62,5 @@ class Machines:
     def leaders_message(self, message: Any = None) -> Any:
         """The leader's JSON value."""
         sent = np.frombuffer(json.dumps(message).encode(), np.uint8)
-        size = self.leaders_array(mx.array(len(sent))).item()
+        size = int(np.array(self.leaders_array(mx.array(len(sent)))))
         return json.loads(bytes(np.array(self.leaders_array(mx.array(np.resize(sent, size))))))

@@ -54,7 +54,8 @@ def _whole_sources(clips: Sequence[Example], wanted: int) -> list[Example]:
 
 def split(examples: Sequence[Example], settings: TrainConfig) -> Split:
     clips = list(dict.fromkeys(example for example in examples if not example.mute))
-    held, unused = [], []
+    held: list[Example] = []
+    unused: list[Example] = []
     if settings.holdout and len(clips) >= FEWEST_CLIPS_TO_HOLD_OUT:
         wanted = max(1, round(settings.holdout * len(clips)))
         held = _whole_sources(clips, wanted)

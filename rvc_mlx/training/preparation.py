@@ -6,6 +6,7 @@ from rvc_mlx import events
 from rvc_mlx.config import Config
 from rvc_mlx.dataset import DatasetRecord, ensure_prepared, read_filelist, read_record
 from rvc_mlx.errors import RvcError
+from rvc_mlx.interop.voice_model import DEFAULT_ENCODER
 from rvc_mlx.storage import Run
 from rvc_mlx.training import host, resume, start
 from rvc_mlx.training.checkpoint import Checkpoint
@@ -66,6 +67,16 @@ def _continue(saved: Checkpoint, config: Config, dataset: DatasetRecord) -> None
         events.warn("The dataset has changed since that checkpoint; training goes on with the new clips.")
 
 
+def _announce_start(state: TrainState, config: Config, dataset: DatasetRecord) -> None:
+    events.info(f"Starting from {state.origin}.")
+    rvcs_base = state.origin.startswith(start.BASE_ORIGIN) and isinstance(config.train.base, str)
+    if rvcs_base and dataset.encoder.name != DEFAULT_ENCODER:
+        events.warn(
+            f"That base learned from {DEFAULT_ENCODER} features, and this dataset has those of "
+            f"{dataset.encoder.name}. Expect garbled words until training has made up for that."
+        )
+
+
 def lead(request: Request, run: Run, config: Config) -> Job:
     """The caller holds the run's lock."""
     saved = _saved(request, run, config)
@@ -84,7 +95,7 @@ def lead(request: Request, run: Run, config: Config) -> Job:
             events.warn(
                 "The last attempt ended before its first checkpoint, so training starts at the beginning."
             )
-        events.info(f"Starting from {state.origin}.")
+        _announce_start(state, config, dataset)
     if not saved or saved.config.train.precision != config.train.precision:
         state.health.loss_scale = config.train.loss_scale if config.train.precision == "float16" else 1.0
     start.complete(state, config)

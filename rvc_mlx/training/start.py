@@ -19,6 +19,8 @@ from rvc_mlx.training.gradients import Tree
 from rvc_mlx.training.learner import Learner, new_learner
 from rvc_mlx.training.state import Position, TrainState, random_learners
 
+BASE_ORIGIN = "the base"
+
 
 def _tree(tensors: Mapping[str, np.ndarray]) -> Tree:
     return {path: mx.array(tensor).astype(mx.float32) for path, tensor in tensors.items()}
@@ -28,7 +30,7 @@ def _from_base(generator: Path, discriminator: Path, config: Config) -> TrainSta
     read = read_base(generator, discriminator if config.train.discriminator else None, config)
     networks = zip(("generator", "discriminator"), read, strict=True)
     learners = {network: new_learner(_tree(weights)) for network, weights in networks if weights}
-    return TrainState(learners, origin=f"the base {generator.name}")
+    return TrainState(learners, origin=f"{BASE_ORIGIN} {generator.name}")
 
 
 def _from_other_run(name: str, config: Config, workspace: Workspace) -> TrainState:

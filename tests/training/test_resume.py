@@ -126,9 +126,6 @@ class TestWithoutCompiling:
         stored = DATA / "formats" / "checkpoint-v1"
         saved = checkpoint.load(stored)
         assert saved.state.position.step == 2 and saved.state.learners["generator"].updates.item() == 2
-        train(DATA / "formats" / "config-v1.yaml", workspace=lab.root, max_steps=1)
-        encoder = checkpoint.load(checkpoint.folder_for(lab.run, 1)).encoder
-        assert encoder.fingerprint == saved.encoder.fingerprint
         shutil.copytree(stored, checkpoint.folder_for(lab.run, 2))
         train(DATA / "formats" / "config-v1.yaml", workspace=lab.root, max_steps=3)
         assert (

@@ -1,0 +1,84 @@
+"""The public surface, and what every command shares."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import rvc_mlx
+from rvc_mlx import storage
+from rvc_mlx.cli import voices
+from rvc_mlx.cli.shell import COMMANDS
+from tools import settings_page
+
+NAMES = [command.rstrip("_") for command in COMMANDS]
+
+
+def python(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+
+
+def test_the_public_names():
+    expected = ["Audio", "ConvertOptions", "Converter", "RvcError", "Voice", "preprocess", "train"]
+    assert rvc_mlx.__all__ == dir(rvc_mlx) == expected
+    assert [getattr(rvc_mlx, name).__name__ for name in expected] == expected
+
+
+def test_help_loads_nothing_heavy():
+    code = "from rvc_mlx.cli.shell import run; import sys; run(['--help']); print('|', *sys.modules)"
+    modules = set(python(code).rpartition("|")[2].split())
+    assert "cyclopts" in modules and not modules & {"numpy", "mlx", "scipy", "av", "huggingface_hub"}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_every_command_has_help_and_the_common_flags(cli, name):
+    shown = cli(name, "--help")
+    assert shown.code == 0 and "--workspace" in shown.out and "--json" in shown.out
+
+
+@pytest.mark.parametrize("arguments", [["trian"], ["train", "--max-steps", "many"], ["infer", "in.wav"]])
+def test_a_wrong_command_line_is_one_message(cli, arguments):
+    failed = cli(*arguments, "--json")
+    assert failed.code == 2 and not failed.json["ok"] and failed.err == f"Error: {failed.json['error']}\n"
+
+
+def test_a_fault_of_ours_is_a_failure_without_a_traceback(cli, monkeypatch):
+    monkeypatch.setattr(voices, "Result", lambda *_: 1 / 0)
+    failed = cli("voices")
+    assert failed.code == 1 and "ZeroDivisionError" in failed.err and "Traceback" not in failed.err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="macOS has Accelerate")
+@pytest.mark.parametrize("compiler", [True, False])
+def test_mlx_gets_a_fast_blas_that_multiplies_correctly(compiler, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    if not compiler:
+        monkeypatch.setenv("PATH", "")
+    code = """
+import ctypes, rvc_mlx, mlx.core as mx, numpy as np
+a, b = np.random.default_rng(0).normal(size=(2, 300, 200))
+assert ctypes.CDLL(None).cblas_sgemm and np.allclose(mx.array(a) @ mx.array(b).T, a @ b.T, atol=1e-3)
+print(rvc_mlx.backend.blas)
+"""
+    assert ("NumPy's" if compiler else "OpenBLAS") in python(code)
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
+    path = tmp_path / "voice.npz"
+    storage.write_text(path, "old")
+    with pytest.raises(rvc_mlx.RvcError, match="No space"), storage.atomic(path) as temporary:
+        temporary.write_text("new")
+        raise OSError(28, "No space left on device")
+    assert list(tmp_path.iterdir()) == [path] and path.read_text() == "old"
+
+
+@pytest.mark.parametrize("name", ["", "..", "../up", ".hidden", "a\nb", "x" * 300])
+def test_a_name_cannot_leave_the_workspace(name):
+    with pytest.raises(rvc_mlx.RvcError, match="--name"):
+        storage.Workspace.at(".").run(name)
+
+
+def test_the_settings_page_is_current():
+    page = Path(__file__).parents[1] / "docs" / "settings.md"
+    assert page.read_text().endswith(settings_page.tables()), "Run python tools/settings_page.py"

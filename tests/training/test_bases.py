@@ -1,0 +1,135 @@
+"""Where the first weights come from: RVC's base, a community base, or an RVC run."""
+
+import shutil
+
+import numpy as np
+import pytest
+import soundfile
+
+from rvc_mlx import Voice
+from rvc_mlx.interop.pth import read_pth, write_pth
+from rvc_mlx.models import discriminator
+from rvc_mlx.training import checkpoint
+from tests.support.hub import local_hub
+from tests.support.recipe import recipe_weights
+from tests.support.sounds import vowel
+from tests.support.tiny_cli import FULL_WIDTH
+
+BASE_FOLDER = "lj1995/VoiceConversionWebUI/pretrained_v2"
+
+
+@pytest.fixture
+def hub(tmp_path):
+    with local_hub(tmp_path / "hub") as served:
+        yield served
+
+
+@pytest.fixture
+def train_40k(lab, cli, uncompiled):
+    """One step of the real generator, on the shortest batch there is."""
+
+    def call(*more, **settings):
+        settings = {"discriminator": False, "batch_size": 1, "max_frames": 8, "segment_frames": 8} | settings
+        arguments = lab.arguments(
+            "--max-steps", 1, "--json", "--set", "features.encoder_layer=1", *more, **settings
+        )
+        return cli(*("40k.yaml" if word == str(lab.config) else word for word in arguments))
+
+    return call
+
+
+@pytest.mark.slow
+def test_a_refused_base_falls_back_to_scratch_and_says_so_everywhere(lab, hub, train_40k):
+    hub.status = 403
+    done = train_40k()
+    (text,) = done.json["fallbacks"]
+    assert text.startswith("Training from scratch") and f"FALLBACK: {text}" in done.err
+    assert text[:40] in lab.run.training_record.read_text()
+    assert train_40k().json["fallbacks"] == [text]  # A resumed run still owns up to it.
+
+
+@pytest.mark.parametrize(("status", "base"), [(403, "pretrained"), (503, "auto"), (None, "auto")])
+def test_a_base_asked_for_by_name_or_an_outage_is_an_error(lab, hub, train_40k, status, base):
+    hub.status = status
+    failed = train_40k(base=base)
+    assert failed.code == 1 and not failed.json["fallbacks"] and "f0G40k.pth" in failed.json["error"]
+    assert not lab.run.metrics.exists()
+
+
+@pytest.mark.slow
+def test_fine_tuning_the_downloaded_base_is_the_default(lab, hub, train_40k, tmp_path, monkeypatch):
+    for name, value in FULL_WIDTH.items():
+        monkeypatch.setattr(discriminator, name, value)
+    for file, manifest in (("f0G40k.pth", "G_v2_40k"), ("f0D40k.pth", "D_v2")):
+        state = {key: tensor.astype(np.float16) for key, tensor in recipe_weights(manifest).items()}
+        write_pth(tmp_path / file, {"model": state})
+        hub.files[f"{BASE_FOLDER}/{file}"] = tmp_path / file
+    done = train_40k(discriminator=True)
+    assert (
+        done.code == 0 and done.json["started_from"] == "the base f0G40k.pth" and not done.json["fallbacks"]
+    )
+    assert "That base learned from contentvec features" in done.err
+    trained = lab.arrays()
+    for ours, file, theirs in (
+        ("generator:decoder.input.bias", "f0G40k.pth", "dec.conv_pre.bias"),
+        ("discriminator:critics.8.layers.4.bias", "f0D40k.pth", "discriminators.8.convs.4.bias"),
+    ):
+        assert 0 < np.abs(trained[ours] - read_pth(tmp_path / file)["model"][theirs]).max() < 1.1e-4
+
+
+def test_a_base_that_does_not_match_is_one_line_before_any_work(lab, shared, train_40k):
+    clips = sorted(lab.run.clips.iterdir())
+    failed = train_40k("--base", shared / "golden/files/G_2.pth", "D.pth")
+    assert failed.code == 1 and failed.err.count("\n") == 1
+    assert "32" in failed.err and "40" in failed.err.partition("config is")[2]
+    assert sorted(lab.run.clips.iterdir()) == clips
+
+
+def with_adamw(state):
+    moments = [{"step": np.float32(2), "exp_avg": 0.01 * x, "exp_avg_sq": 1 + x**2} for x in state.values()]
+    entries = {index: {key: np.asarray(x) for key, x in entry.items()} for index, entry in enumerate(moments)}
+    return {"model": state, "iteration": 2, "optimizer": {"state": entries, "param_groups": [{"lr": 1e-4}]}}
+
+
+@pytest.mark.slow
+def test_an_rvc_experiment_continues_with_its_optimizers(shared, cli, tmp_path, uncompiled):
+    folder, lines = tmp_path / "RVC" / "logs" / "joan", []
+    for index in range(2):
+        arrays = {
+            f"3_feature768/{index}_0.npy": np.random.default_rng(index)
+            .normal(size=(24, 768))
+            .astype(np.float32),
+            f"2a_f0/{index}_0.wav.npy": np.ones(51, int),
+            f"2b-f0nsf/{index}_0.wav.npy": np.full(51, 200.0),
+        }
+        names = [f"0_gt_wavs/{index}_0.wav", *arrays]
+        for name in names:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        soundfile.write(folder / names[0], vowel(200, 0.5, 32000), 32000, "FLOAT")
+        for name, array in arrays.items():
+            np.save(folder / name, array)
+        lines.append("|".join([*(f"D:/RVC/logs/joan/{name}".replace("/", "\\\\") for name in names), "0"]))
+    (folder / "filelist.txt").write_text("\r\n".join(lines))
+    shutil.copy(shared / "golden/files/G_2.pth", folder)
+    shutil.copy(shared / "golden/files/G_2.config.json", folder / "config.json")
+    write_pth(folder / "D_2.pth", with_adamw(recipe_weights("D_v2")))
+    settings = [
+        "--set",
+        "train.batch_size=1",
+        "--set",
+        "train.segment_frames=8",
+        "--set",
+        "train.freeze=flow",
+    ]
+    done = cli("train", "--experiment", folder, "--max-steps", 3, "--json", *settings)
+    assert done.code == 0, done.err
+    assert (done.json["first_step"], done.json["step"]) == (2, 3) and "G_2.pth" in done.json["started_from"]
+    assert Voice.load(done.json["voice"]).sample_rate == 32000
+    learners = checkpoint.load(tmp_path / "logs/joan/checkpoints/step-00000003").state.learners
+    assert [learner.updates.item() for learner in learners.values()] == [3, 3]
+    theirs = read_pth(folder / "G_2.pth")
+    moments = theirs["optimizer"]["state"][list(theirs["model"]).index("flow.flows.2.post.bias")]
+    np.testing.assert_array_equal(
+        learners["generator"].first_moments["flow.couplings.1.output.bias"], moments["exp_avg"]
+    )
+    assert learners["discriminator"].second_moments["critics.3.output.bias"].item() >= 0.99

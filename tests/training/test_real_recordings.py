@@ -1,0 +1,35 @@
+"""The three commands at full size on real recordings, in short form."""
+
+import csv
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from rvc_mlx import Audio
+
+# What gives NaN at step 2 in another MLX port.
+FRAGILE_RECIPE = ["train.freeze=prior", "train.kl_weight=0.01", "train.clip_norm=1.0", "train.max_frames=200"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("recipe", [[], FRAGILE_RECIPE], ids=["stock", "fragile"])
+def test_40k_trains_finitely_and_its_voice_converts(shared, cli, recipe):
+    Path("dataset/billy").mkdir(parents=True)
+    for path in sorted((shared / "audio/target/train").iterdir())[:4]:
+        shutil.copy(path, "dataset/billy")
+    assert cli("preprocess", "dataset/", "--encoder", "wav2vec2", "--f0", "swiftf0").code == 0
+    settings = [word for s in [*recipe, "train.batch_size=2", "train.base=none"] for word in ("--set", s)]
+    trained = cli("train", "--config", "40k.yaml", "--max-steps", 4, *settings)
+    assert trained.code == 0, trained.err
+    rows = list(csv.DictReader(Path("logs/billy/metrics.csv").read_text().splitlines()))
+    columns = [name for name in rows[0] if name.startswith(("loss_", "grad_")) and name != "loss_scale"]
+    assert len(rows) == 4 and np.isfinite([[float(row[name]) for name in columns] for row in rows]).all()
+    assert {row["skipped"] + row["repaired"] for row in rows} == {"00"}
+    Audio.load(shared / "audio/singing/soprano-E4.flac").save("in.wav")
+    assert cli("infer", "in.wav", "--model", "billy.npz", "--f0", "swiftf0").code == 0
+    source, converted = Audio.load("in.wav"), Audio.load("in.billy.wav")
+    assert converted.sample_rate == 40000 and np.abs(converted.samples).max() > 0
+    assert len(converted.samples) == round(len(source.samples) * 40000 / source.sample_rate)
+    shutil.rmtree("logs")  # The checkpoint is 1.3 GB.
