@@ -24,7 +24,8 @@ class Architecture(NamedTuple):
 
     def __str__(self) -> str:
         pitch = "with" if self.model.use_f0 else "without"
-        return f"{self.model.version} {self.audio.sample_rate / 1000:g}k {pitch} f0"
+        decoder = "" if self.model.decoder == "hifigan" else f" and the {self.model.decoder} decoder"
+        return f"{self.model.version} {self.audio.sample_rate / 1000:g}k {pitch} f0{decoder}"
 
 
 # The upsample rates and kernels of RVC's own configs, by version and sample rate.

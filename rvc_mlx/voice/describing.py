@@ -89,7 +89,9 @@ def _model(found: Found, name: str) -> Facts:
         if (vocoder := vocoder_of(state, contents.saved.get("vocoder"))) != VOCODER:
             return facts | {"vocoder": vocoder, "problem": f"rvc-mlx lacks the {vocoder} vocoder."}
     kind = {"kind": contents.kind.name.lower(), "format": contents.container}
-    return kind | describe_voice(read_voice(found, name)) | {"vocoder": VOCODER}
+    voice = read_voice(found, name)
+    vocoder = VOCODER if voice.model.decoder == "hifigan" else "source-filter"
+    return kind | describe_voice(voice) | {"vocoder": vocoder}
 
 
 def _network(kind: Kind, container: str, state: Tensors) -> Facts:
