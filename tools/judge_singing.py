@@ -24,6 +24,5 @@ def cents_off(converted: Path, annotation: Path, semitones: float) -> np.ndarray
 
 if __name__ == "__main__":
     cents = cents_off(Path(sys.argv[1]), Path(sys.argv[2]), float(sys.argv[3]) if sys.argv[3:] else 0)
-    print(
-        f"{np.mean(cents < 50):.1%} of {len(cents)} sung frames within 50 cents; median {np.median(cents):.1f}"
-    )
+    within = np.mean(cents < 50)
+    print(f"{within:.1%} of {len(cents)} sung frames are within 50 cents; median {np.median(cents):.1f}")

@@ -61,18 +61,20 @@ class ModelConfig(Section):
     """Attention layers."""
     ffn_kernel: Size = 3
     """Taps of the feed-forward layers."""
+    decoder: Literal["hifigan", "source_filter"] = "hifigan"
+    """`hifigan` is RVC's. `source_filter` is light and learns in minutes, but runs only in rvc-mlx."""
     resblock: Annotated[int, Field(ge=1, le=2)] = 1
     """Decoder block: 1 has two convolutions per dilation, 2 has one."""
     resblock_kernels: Sizes = (3, 7, 11)
-    """Taps of each parallel decoder block."""
+    """Taps of each decoder block. `hifigan` runs them side by side, `source_filter` one after another."""
     resblock_dilations: Annotated[tuple[Sizes, ...], Field(max_length=8)] = ((1, 3, 5),) * 3
-    """Dilations of each parallel decoder block."""
+    """Dilations of each decoder block."""
     upsample_rates: Sizes = (10, 10, 2, 2)
-    """Stretch of each decoder stage. Their product is the hop."""
+    """Stretch of each decoder stage. Their product is the hop, which is all that `source_filter` uses."""
     upsample_kernels: Sizes = (16, 16, 4, 4)
     """Taps of each decoder stage's upsampler."""
     decoder_width: Width = 512
-    """Channels entering the decoder; each stage halves them."""
+    """Channels entering the decoder; each stage of `hifigan` halves them."""
     speakers: Width = 109
     """Rows of the speaker table. The pretrained bases have 109."""
     speaker_width: Width = 256
@@ -99,7 +101,9 @@ class ModelConfig(Section):
             raise ValueError("model.hidden_width must be a multiple of model.heads")
         if self.latent_width % 2:
             raise ValueError("model.latent_width must be even, as the flow splits it in half")
-        if self.decoder_width < 2 ** len(rates):
+        if self.decoder == "source_filter" and not self.use_f0:
+            raise ValueError("model.decoder is source_filter, which needs model.use_f0 to be true")
+        if self.decoder == "hifigan" and self.decoder_width < 2 ** len(rates):
             raise ValueError(f"model.decoder_width is halved {len(rates)} times, and is too small for that")
         return self
 

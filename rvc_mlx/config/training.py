@@ -33,7 +33,8 @@ class TrainConfig(Section):
     limit: Count | None = None
     """Train on only this many clips, for a trial."""
     base: Literal["auto", "pretrained", "none"] | tuple[str, str] = "auto"
-    """First weights: `pretrained` (RVC's base), `none`, or `[G.pth, D.pth]`. `auto` is `pretrained`, or `none` if the hub refuses it."""  # noqa: E501
+    """First weights: `pretrained` (RVC's base), `none`, or `[G.pth, D.pth]`. `auto` is an adopted
+    experiment's last checkpoint, else `pretrained`, else `none` if the hub refuses that."""
     start_from: str | None = None
     """Take the first weights from another run, by its name or a checkpoint's folder, instead of `base`."""
 
@@ -75,6 +76,9 @@ class TrainConfig(Section):
     freeze: Annotated[tuple[Part, ...], BeforeValidator(_listed)] = ()
     """Parts that do not learn: prior, posterior, flow, decoder, speakers, discriminator."""
 
+    latents: Literal["posterior", "prior"] = "posterior"
+    """What the decoder learns from: the recording's latents, as in RVC, or those that conversion gives it.
+    `prior` gives clear words far sooner. It has no KL loss, and leaves the posterior encoder untrained."""
     discriminator: bool = True
     """Whether a discriminator is trained at all."""
     opening_steps: Steps = 0
@@ -148,6 +152,11 @@ class TrainConfig(Section):
     watchdog_restarts: Steps = 5
     """How often the `train` command restarts itself after macOS stops its GPU work."""
 
+    @property
+    def idle_parts(self) -> set[str]:
+        """The parts that do not learn, being frozen or unused."""
+        return {*self.freeze, *(["posterior"] if self.latents == "prior" else [])}
+
     @model_validator(mode="after")
     def _choices_fit(self) -> Self:
         if self.max_frames < self.segment_frames:
@@ -156,6 +165,6 @@ class TrainConfig(Section):
             raise ValueError("train.schedule is multistep, which needs train.milestones")
         if self.schedule == "cosine_restarts" and self.cosine_steps is None:
             raise ValueError("train.schedule is cosine_restarts, which needs train.cosine_steps")
-        if {"prior", "posterior", "flow", "decoder", "speakers"} <= set(self.freeze):
+        if {"prior", "posterior", "flow", "decoder", "speakers"} <= self.idle_parts:
             raise ValueError("train.freeze names every part of the generator; leave one out")
         return self

@@ -15,6 +15,14 @@ UNVOICED_NOISE_LEVEL = SINE_LEVEL / 3
 OUTER_TAPS = 7
 
 
+def frame_phases(f0_hz: mx.array, first_phase: float) -> mx.array:
+    """Where in its cycle a tone at `f0_hz` (B, T) is as each frame begins, give or take whole cycles."""
+    cycles = f0_hz / FRAMES_PER_SECOND
+    # In 32-bit fixed point, whole cycles wrap away exactly. A float32 sum loses the phase within minutes.
+    advance = ((cycles - mx.floor(cycles)) * 2.0**32).astype(mx.uint32)
+    return mx.cumsum(advance, axis=1, inclusive=False).astype(mx.float32) / 2.0**32 + first_phase
+
+
 def excitation(f0_hz: mx.array, noise: mx.array, first_phase: float = 0) -> mx.array:
     """A sine at `f0_hz` (B, T), or only noise where that is 0. `noise` and the result are (B, T*hop).
 
@@ -22,10 +30,7 @@ def excitation(f0_hz: mx.array, noise: mx.array, first_phase: float = 0) -> mx.a
     """
     noise = noise.reshape(*f0_hz.shape, -1)
     hop_samples = noise.shape[2]
-    cycles = f0_hz / FRAMES_PER_SECOND
-    # In 32-bit fixed point, whole cycles wrap away exactly. A float32 sum loses the phase within minutes.
-    advance = ((cycles - mx.floor(cycles)) * 2.0**32).astype(mx.uint32)
-    start = mx.cumsum(advance, axis=1, inclusive=False).astype(mx.float32) / 2.0**32 + first_phase
+    cycles, start = f0_hz / FRAMES_PER_SECOND, frame_phases(f0_hz, first_phase)
     phase = start[..., None] + cycles[..., None] * (mx.arange(1, hop_samples + 1) / hop_samples)
     voiced = SINE_LEVEL * mx.sin(2 * math.pi * (phase - mx.floor(phase))) + VOICED_NOISE_LEVEL * noise
     return mx.where(f0_hz[..., None] > 0, voiced, UNVOICED_NOISE_LEVEL * noise).flatten(1)
@@ -71,8 +76,11 @@ class Stage(nn.Module):
 
 
 class Decoder(nn.Module):
+    excite = staticmethod(excitation)
+
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
+        self._config = config
         self.input = Conv1d(config.latent_width, config.decoder_width, OUTER_TAPS)
         self.condition = Conv1d(config.speaker_width, config.decoder_width)
         if config.use_f0:
@@ -94,15 +102,15 @@ class Decoder(nn.Module):
             x = stage(x, source)
         return mx.tanh(self.output(leaky_relu(x, 0.01)).squeeze(2).astype(mx.float32))
 
-
-def reach_frames(config: ModelConfig) -> int:
-    """An upper bound on how far, either way, one frame of input affects the decoder's output."""
-    block_reach = max(
-        (taps // 2) * sum(step + 1 for step in dilations)
-        for taps, dilations in zip(config.resblock_kernels, config.resblock_dilations, strict=True)
-    )
-    reach, steps_per_frame = float(OUTER_TAPS // 2), 1
-    for rate, taps in zip(config.upsample_rates, config.upsample_kernels, strict=True):
-        steps_per_frame *= rate
-        reach += (taps + block_reach) / steps_per_frame
-    return math.ceil(reach + OUTER_TAPS / steps_per_frame)
+    def reach_frames(self) -> int:
+        """An upper bound on how far, either way, one frame of input affects the decoder's output."""
+        config = self._config
+        block_reach = max(
+            (taps // 2) * sum(step + 1 for step in dilations)
+            for taps, dilations in zip(config.resblock_kernels, config.resblock_dilations, strict=True)
+        )
+        reach, steps_per_frame = float(OUTER_TAPS // 2), 1
+        for rate, taps in zip(config.upsample_rates, config.upsample_kernels, strict=True):
+            steps_per_frame *= rate
+            reach += (taps + block_reach) / steps_per_frame
+        return math.ceil(reach + OUTER_TAPS / steps_per_frame)

@@ -9,7 +9,7 @@ import numpy as np
 from rvc_mlx.config import AudioConfig
 
 
-def _frames(wave: mx.array, fft_samples: int, hop_samples: int) -> mx.array:
+def frames_of(wave: mx.array, fft_samples: int, hop_samples: int) -> mx.array:
     """(B, N) to (B, frames, fft_samples), from shifted slices: a strided view's gradient is a scatter."""
     count = (wave.shape[1] - fft_samples) // hop_samples + 1
     hops_per_frame = math.ceil(fft_samples / hop_samples)
@@ -30,7 +30,7 @@ def magnitude(
     if pad_samples:
         wave = mx.pad(wave, [(0, 0), (pad_samples, pad_samples)], mode="reflect")
     window = mx.array(np.hanning(fft_samples + 1)[:-1].astype(np.float32))
-    spectrum = mx.fft.rfft(_frames(wave, fft_samples, hop_samples) * window)
+    spectrum = mx.fft.rfft(frames_of(wave, fft_samples, hop_samples) * window)
     return mx.sqrt(mx.square(mx.real(spectrum)) + mx.square(mx.imag(spectrum)) + epsilon)
 
 

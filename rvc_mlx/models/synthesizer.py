@@ -8,9 +8,10 @@ from mlx import nn
 
 from rvc_mlx.config import ModelConfig
 from rvc_mlx.models.conv import Kernel
-from rvc_mlx.models.decoder import Decoder, excitation, reach_frames
+from rvc_mlx.models.decoder import Decoder
 from rvc_mlx.models.flow import Flow, PosteriorEncoder
 from rvc_mlx.models.prior import PITCH_BINS, PriorEncoder
+from rvc_mlx.models.source_filter import SourceFilterDecoder
 
 PRIOR_NOISE_SCALE = 0.66666
 PITCH_LOW_HZ, PITCH_HIGH_HZ = 50, 1100
@@ -48,7 +49,10 @@ class Synthesizer(nn.Module):
         if posterior_bins is not None:
             self.posterior = PosteriorEncoder(config, posterior_bins)
         self.flow = Flow(config)
-        self.decoder = Decoder(config)
+        self.decoder = Decoder(config) if config.decoder == "hifigan" else SourceFilterDecoder(config)
+        if config.decoder == "source_filter":
+            # Random rows would drown the content at first, and stay random for notes that are never sung.
+            self.prior.pitch.apply(mx.zeros_like)
 
     def fold_weight_norm(self) -> None:
         """Multiply gains and directions out once. The network can't be trained or saved afterwards."""
@@ -72,6 +76,13 @@ class Synthesizer(nn.Module):
         latent = (mean + noise * mx.exp(log_scale)) * mask
         return Latents(latent, self.flow(latent, mask, speaker), prior_mean, prior_log_scale, log_scale)
 
+    def predict(
+        self, content: mx.array, bins: mx.array, mask: mx.array, speaker: mx.array, noise: mx.array
+    ) -> mx.array:
+        """Conversion's pass up to the decoder: latents (B, T, latent) from the content and pitch alone."""
+        mean, log_scale = self.prior(content, bins, mask)
+        return self.flow.inverse(mean + PRIOR_NOISE_SCALE * mx.exp(log_scale) * noise, mask, speaker)
+
     def synthesize(
         self,
         content: np.ndarray,
@@ -86,7 +97,7 @@ class Synthesizer(nn.Module):
         """Content (T, width) and pitch (T,) to audio (T*hop,).
 
         The noises are unit normal, (T, latent) and (T*hop,). A voice without pitch ignores `f0_hz`.
-        The sine starts `phase` cycles in. Only the frames `keep` are decoded; the rest are context.
+        The pitched source starts `phase` cycles in. Only the frames `keep` are decoded; the rest are context.
         """
         features, pitch, epsilon, noise = (
             mx.array(np.asarray(values, np.float32))[None]
@@ -94,15 +105,14 @@ class Synthesizer(nn.Module):
         )
         mask = mx.ones((1, len(content), 1))
         identity = self.speakers(mx.array([[speaker]]))
-        mean, log_scale = self.prior(features, mx.array(pitch_bins(f0_hz))[None], mask)
-        latent = self.flow.inverse(mean + PRIOR_NOISE_SCALE * mx.exp(log_scale) * epsilon, mask, identity)
-        return self._decode_in_windows(latent, excitation(pitch, noise, phase), identity, keep)
+        latent = self.predict(features, mx.array(pitch_bins(f0_hz))[None], mask, identity, epsilon)
+        return self._decode_in_windows(latent, self.decoder.excite(pitch, noise, phase), identity, keep)
 
     def _decode_in_windows(
         self, latent: mx.array, excited: mx.array, speaker: mx.array, keep: slice
     ) -> np.ndarray:
         """The same audio as one pass, in bounded memory and in GPU work too short for the watchdog."""
-        hop, reach = self._config.hop_samples, reach_frames(self._config)
+        hop, reach = self._config.hop_samples, self.decoder.reach_frames()
         wanted, pieces = range(latent.shape[1])[keep], []
         for start in wanted[::DECODE_WINDOW_FRAMES]:
             stop = min(start + DECODE_WINDOW_FRAMES, wanted.stop)

@@ -97,7 +97,8 @@ class Loop:
                 if not last and self._machines.any(stop.signal_number is not None):
                     raise self._save_and_stop(journal, stop.signal_number or signal.SIGTERM)
                 if journal:
-                    detail = f"epoch {row['epoch']}  mel {row['loss_mel']:.2f}  kl {row['loss_kl']:.2f}"
+                    kl = f"  kl {row['loss_kl']:.2f}" if "loss_kl" in row else ""
+                    detail = f"epoch {row['epoch']}  mel {row['loss_mel']:.2f}{kl}"
                     events.progress(
                         "Step", row["step"], self.last_step, f"{detail}  {row['seconds']:.2f} s/step"
                     )

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import mlx.core as mx
 
 from rvc_mlx.config import Config
-from rvc_mlx.models.decoder import excitation
 from rvc_mlx.models.discriminator import Discriminator
 from rvc_mlx.models.spectrogram import linear_spectrogram, log_mel, padded_spectrogram, spectrogram_margins
 from rvc_mlx.models.synthesizer import Synthesizer
@@ -48,6 +47,17 @@ class Objective:
         self.discriminator = Discriminator(config.model.version)
         self._dtype = getattr(mx, config.train.precision)
 
+    def _latents(
+        self, batch: Batch, spectrogram: mx.array, mask: mx.array, speaker: mx.array
+    ) -> tuple[mx.array, Losses]:
+        """What the decoder is given, (B, T, latent), and the loss that ties that to the content, if any."""
+        content, bins, noise = batch.content, batch.pitch_bins, batch.posterior_noise
+        if self.config.train.latents == "prior":
+            return self.generator.predict(content, bins, mask, speaker, noise), {}
+        latents = self.generator.encode(content, bins, spectrogram, mask, speaker, noise)
+        kl = losses.kl_divergence(latents, mask, batch.kl_frames)
+        return latents.posterior, {"loss_kl": self.config.train.kl_weight * kl}
+
     def generate(self, weights: Tree, batch: Batch) -> Generated:
         """The generator's one forward pass, with the losses that need no discriminator."""
         bind(self.generator, weights)
@@ -61,11 +71,10 @@ class Objective:
         mask = (mx.arange(length) < batch.frames[:, None])[..., None].astype(self._dtype)
         speaker = self.generator.speakers(batch.speaker[:, None]).astype(self._dtype)
         spectrogram = padded_spectrogram(batch.wave, audio)
-        latents = self.generator.encode(
-            batch.content, batch.pitch_bins, spectrogram, mask, speaker, batch.posterior_noise
-        )
-        excited = excitation(segment(batch.f0_hz[..., None]).squeeze(2), batch.source_noise)
-        fake = self.generator.decoder(segment(latents.posterior), excited, speaker)
+        latent, latent_losses = self._latents(batch, spectrogram, mask, speaker)
+        decoder = self.generator.decoder
+        excited = decoder.excite(segment(batch.f0_hz[..., None]).squeeze(2), batch.source_noise)
+        fake = decoder(segment(latent), excited, speaker)
         wave = batch.wave[:, spectrogram_margins(audio)[0] :][:, : length * audio.hop_samples]
         real = segment(mx.unflatten(wave, 1, (length, -1))).flatten(1)
         if train.mel_loss == "multiscale_mel":
@@ -74,8 +83,7 @@ class Objective:
             mel = losses.mel_distance(
                 log_mel(segment(spectrogram), audio), log_mel(linear_spectrogram(fake, audio), audio)
             )
-        kl = losses.kl_divergence(latents, mask, batch.kl_frames)
-        return Generated(real, fake, {"loss_mel": train.mel_weight * mel, "loss_kl": train.kl_weight * kl})
+        return Generated(real, fake, {"loss_mel": train.mel_weight * mel} | latent_losses)
 
     def discriminate(self, weights: Tree, generated: Generated) -> Losses:
         """The discriminator's own loss. No gradient reaches the generator."""

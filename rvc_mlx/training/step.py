@@ -65,7 +65,7 @@ class Stepper:
         self._propose_alone, self._settle_alone = wrap(self._propose), wrap(self._settle)
 
     def trainable(self, network: str, weights: Tree) -> list[str]:
-        frozen = self._settings.freeze
+        frozen = self._settings.idle_parts
         return [
             path for path in sorted(weights) if network not in frozen and path.split(".")[0] not in frozen
         ]

@@ -1,0 +1,128 @@
+"""The light decoder: pulses at the wanted pitch, and noise, each through a filter that changes every frame.
+
+The network runs at the frame rate and chooses only the filters, so the pitch is right before any training.
+"""
+
+import math
+from functools import cache
+
+import mlx.core as mx
+import numpy as np
+from mlx import nn
+
+from rvc_mlx.config import FRAMES_PER_SECOND, ModelConfig
+from rvc_mlx.models.activations import leaky_relu
+from rvc_mlx.models.conv import Conv1d
+from rvc_mlx.models.decoder import ResidualBlock, frame_phases
+from rvc_mlx.models.spectrogram import frames_of
+
+BANDS = 64
+INPUT_TAPS = 3
+FIRST_LOG_GAINS = (-3.0, -5.0)  # Of the pulses and the noise: an untrained voice is a soft buzz.
+LOWEST_CYCLES = 0.1  # Per frame. It keeps the count of harmonics finite where there is no pitch.
+
+
+def pulse_train(f0_hz: mx.array, hop_samples: int, first_phase: float = 0) -> mx.array:
+    """Every harmonic of `f0_hz` (B, T) below half the sample rate, at unit power: (B, T*hop).
+
+    It is silent where the pitch is 0. Within a frame, the pitch glides to the next frame's.
+    """
+    cycles = (f0_hz / FRAMES_PER_SECOND)[..., None]
+    following = mx.concatenate([cycles[:, 1:], cycles[:, -1:]], axis=1)
+    glide = mx.where(following > 0, following - cycles, 0)
+    time = mx.arange(hop_samples) / hop_samples
+    # The glides so far add up to half the present pitch, so the phase needs no more history than a sine's.
+    phase = frame_phases(f0_hz, first_phase)[..., None] + cycles * (0.5 + time) + glide * (time * time / 2)
+    angle = math.pi * mx.maximum(mx.abs(phase - mx.round(phase)), 1e-7)
+    harmonics = mx.floor(hop_samples / 2 / mx.maximum(cycles + mx.maximum(glide, 0), LOWEST_CYCLES))
+    cosines = mx.sin((2 * harmonics + 1) * angle) / (2 * mx.sin(angle)) - 0.5  # Their sum, in closed form.
+    return (cosines * (mx.sqrt(2 / mx.maximum(harmonics, 1)) * (cycles > 0))).flatten(1)
+
+
+def _fft_samples(hop_samples: int) -> int:
+    """Room for a window of two frames, and as long again for the filter to ring."""
+    return 1 << (4 * hop_samples - 1).bit_length()
+
+
+@cache
+def _band_responses(hop_samples: int) -> tuple[np.ndarray, np.ndarray]:
+    """What each band's log gain adds to a filter's log magnitude and to its phase, both (BANDS, bins).
+
+    The bands are evenly spaced in mels. The phase is the minimum one, which rings after a pulse and not
+    before it, as a vocal tract does.
+    """
+    size, rate = _fft_samples(hop_samples), hop_samples * FRAMES_PER_SECOND
+    mels = np.log1p(np.fft.rfftfreq(size, 1 / rate) / 700)
+    centres = np.linspace(0, mels[-1], BANDS)
+    magnitudes = np.array([np.interp(mels, centres, band) for band in np.eye(BANDS)])
+    phases = np.fft.rfft(2 * np.fft.irfft(magnitudes)[:, : size // 2], size).imag
+    return magnitudes.astype(np.float32), phases.astype(np.float32)
+
+
+def _overlap_add(frames: mx.array, hop_samples: int) -> mx.array:
+    """(B, T, size) to (B, N), each frame a hop later than the last. Shifted sums need no scatter."""
+    hops = math.ceil(frames.shape[2] / hop_samples)
+    frames = mx.pad(frames, [(0, 0), (0, 0), (0, hops * hop_samples - frames.shape[2])])
+    first, *others = (
+        mx.pad(part, [(0, 0), (index, hops - 1 - index), (0, 0)])
+        for index, part in enumerate(mx.split(frames, hops, axis=2))
+    )
+    return sum(others, first).flatten(1)
+
+
+def filtered_sum(sources: list[mx.array], log_gains: list[mx.array]) -> mx.array:
+    """Each source (B, T*hop) through the filters of its `log_gains` (B, T, BANDS), added up: (B, T*hop)."""
+    length = sources[0].shape[1]
+    hop_samples = length // log_gains[0].shape[1]
+    size, lead = _fft_samples(hop_samples), hop_samples // 2
+    magnitudes, phases = map(mx.array, _band_responses(hop_samples))
+    window = mx.array(np.hanning(2 * hop_samples + 1)[:-1].astype(np.float32))
+    real = imaginary = mx.array(0.0)
+    for source, bands in zip(sources, log_gains, strict=True):
+        padded = mx.pad(source, [(0, 0), (lead, hop_samples - lead)])
+        spectrum = mx.fft.rfft(frames_of(padded, 2 * hop_samples, hop_samples) * window, size)
+        # The losses hear magnitudes, so a gradient through the phase would cost time and teach little.
+        turn = mx.stop_gradient(bands) @ phases
+        cosine, sine, gain = mx.cos(turn), mx.sin(turn), mx.exp(bands @ magnitudes)
+        real = real + gain * (mx.real(spectrum) * cosine - mx.imag(spectrum) * sine)
+        imaginary = imaginary + gain * (mx.real(spectrum) * sine + mx.imag(spectrum) * cosine)
+    return _overlap_add(mx.fft.irfft(real + 1j * imaginary, size), hop_samples)[:, lead : lead + length]
+
+
+class SourceFilterDecoder(nn.Module):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self._config = config
+        width = config.decoder_width
+        self.input = Conv1d(config.latent_width, width, INPUT_TAPS)
+        self.condition = Conv1d(config.speaker_width, width)
+        self.blocks = [
+            ResidualBlock(width, taps, dilations, config.resblock)
+            for taps, dilations in zip(config.resblock_kernels, config.resblock_dilations, strict=True)
+        ]
+        self.output = Conv1d(width, len(FIRST_LOG_GAINS) * BANDS)
+        self.output.bias = mx.repeat(mx.array(FIRST_LOG_GAINS), BANDS)
+
+    def excite(self, f0_hz: mx.array, noise: mx.array, first_phase: float = 0) -> mx.array:
+        """Pitch (B, T) and unit normal noise (B, T*hop) to the two sources, (B, T*hop, 2)."""
+        return mx.stack([pulse_train(f0_hz, self._config.hop_samples, first_phase), noise], axis=2)
+
+    def __call__(self, latent: mx.array, excited: mx.array, speaker: mx.array) -> mx.array:
+        """(B, T, latent) and what `excite` gave to float32 audio (B, T*hop).
+
+        The dtype of `speaker` (B, 1, speaker_width) sets the network's precision.
+        """
+        x = self.input(latent.astype(speaker.dtype)) + self.condition(speaker)
+        for block in self.blocks:
+            x = block(x)
+        log_gains = self.output(leaky_relu(x).astype(mx.float32))
+        return filtered_sum([excited[..., 0], excited[..., 1]], mx.split(log_gains, 2, axis=2))
+
+    def reach_frames(self) -> int:
+        """An upper bound on how far, either way, one frame of input affects the output."""
+        config = self._config
+        blocks = sum(
+            (taps // 2) * sum(step + 1 for step in dilations)
+            for taps, dilations in zip(config.resblock_kernels, config.resblock_dilations, strict=True)
+        )
+        return INPUT_TAPS // 2 + blocks + math.ceil(_fft_samples(config.hop_samples) / config.hop_samples)
