@@ -25,6 +25,7 @@ features:
 train:
   base: none
   discriminator: false
+  silence: false # The reference run had none, and each one adds 0.4 to its step's mel L1.
   batch_size: 8
   max_frames: 96
   bucket_frames: 96

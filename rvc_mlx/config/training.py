@@ -32,6 +32,8 @@ class TrainConfig(Section):
     """Train on the CPU, where a run repeats bit for bit. A GPU adds gradients in no fixed order."""
     limit: Count | None = None
     """Train on only this many clips, for a trial."""
+    silence: bool = True
+    """Also train on the dataset's examples of digital silence, as RVC does."""
     base: Literal["auto", "pretrained", "none"] | tuple[str, str] = "auto"
     """First weights: `pretrained` (RVC's base), `none`, or `[G.pth, D.pth]`. `auto` is an adopted
     experiment's last checkpoint, else `pretrained`, else `none` if the hub refuses that."""

@@ -76,8 +76,8 @@ class Loop:
                 started = time.perf_counter()
                 try:
                     row, fatal = self._step(next(stream))
-                except RuntimeError:
-                    if stop.signal_number is None:
+                except RuntimeError as error:
+                    if stop.signal_number is None or "[Compile" not in str(error):
                         raise
                     # On Linux, Ctrl-C also reaches the compiler that MLX runs for a new step shape.
                     message = (

@@ -66,7 +66,9 @@ def split(examples: Sequence[Example], settings: TrainConfig) -> Split:
             count = min(wanted, len(own) - 2)
             held, unused = (own[-count:], [own[-count - 1]]) if count > 0 else ([], [])
     withheld = {*held, *unused}
-    train = [example for example in examples if example not in withheld]
+    train = [
+        example for example in examples if example not in withheld and (settings.silence or not example.mute)
+    ]
     if settings.limit:
         spoken = [example for example in train if not example.mute]
         chosen = generator_for(settings.seed, Purpose.SUBSET).permutation(len(spoken))[: settings.limit]

@@ -51,6 +51,12 @@ class Readings(NamedTuple):
     weight_sums: dict[str, mx.array]  # In the order of sorted paths; not finite if any weight isn't.
 
 
+def _averaged(measured: Measured, group: mx.distributed.Group) -> Measured:
+    """Sent as one flat list, as MLX would turn the dotted paths into a nested tree."""
+    means = iter(nn.average_gradients([x for tree in measured for x in tree.values()], group))
+    return Measured(*({name: next(means) for name in tree} for tree in measured))
+
+
 class Stepper:
     def __init__(
         self, config: Config, group: mx.distributed.Group | None = None, *, compiled: bool = True
@@ -177,7 +183,7 @@ class Stepper:
     def _propose(self, learner: Learner, measured: Measured, rate: mx.array) -> Proposal:
         if self._group:
             # Before the clip, and with the losses, so that every machine sees the same faults.
-            measured = Measured(*nn.average_gradients(list(measured), self._group))
+            measured = _averaged(measured, self._group)
         if not measured.gradients:
             return Proposal(learner, measured.losses, mx.array(0.0), mx.zeros((0,)))
         gradients, norm, peaks = sanitize(measured.gradients, self._settings)

@@ -38,6 +38,12 @@ def test_no_speaker_is_held_out_entirely():
     assert split(examples, TrainConfig()).train == examples
 
 
+def test_silence_is_trained_on_unless_turned_off():
+    examples = [*recordings(2), Example("mute", 0, 298, "", True)]
+    assert split(examples, TrainConfig()).train == examples
+    assert split(examples, TrainConfig(silence=False)).train == examples[:2]
+
+
 def test_limit_takes_a_seeded_subset():
     subsets = [split(recordings(*[1] * 50), TrainConfig(limit=7, seed=seed)).train for seed in (1, 1, 2)]
     assert len(subsets[0]) == 7

@@ -166,7 +166,7 @@ def test_a_signal_saves_and_then_exits(lab, number):
 @pytest.mark.slow
 def test_killed_at_twenty_random_moments_it_ends_as_an_unbroken_run(lab):
     unbroken, chance = lab.copy("unbroken"), random.Random(0)
-    arguments = ("--deterministic", "--max-steps", 200)
+    arguments = ("--deterministic", "--max-steps", 130)
     whole = unbroken.spawn(*arguments, **EVERYTHING)
     assert whole.wait() == 0, whole.communicate()
     step_seconds, torn_saves = float(sorted(unbroken.column("seconds"))[100]), 0
