@@ -20,8 +20,8 @@ def files_of(voice: Voice, path: Path) -> list[Path]:
         raise RvcError(f"A voice can't be written as {path}. Name a .npz file, or a .pth for RVC and Applio.")
     if suffix == ".pth" and voice.model.decoder != "hifigan":
         raise RvcError(
-            f"{voice.name} has the {voice.model.decoder} decoder of quick.yaml, which RVC and Applio lack, so "
-            "it can't be exported. Share its .npz, or train with 40k.yaml for a voice that runs there."
+            f"{voice.name} has the {voice.model.decoder} decoder of quick.yaml, which RVC and Applio lack, "
+            "so it can't be exported. Share its .npz, or train with 40k.yaml for a voice that runs there."
         )
     return [path, path.with_suffix(".index")] if suffix == ".pth" and voice.retrieval is not None else [path]
 
