@@ -44,7 +44,11 @@ def measure(arguments: list[str]) -> dict[str, float]:
     if status:
         sys.exit(f"rvc-mlx {' '.join(arguments)} failed.")
     peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return {"seconds": round(time.monotonic() - started, 1), "peak_mb": round(peak_bytes / 2**20)}
+    return {
+        "seconds": round(time.monotonic() - started, 1),
+        "cpu_seconds": round(usage.ru_utime + usage.ru_stime, 1),
+        "peak_mb": round(peak_bytes / 2**20),
+    }
 
 
 def measure_length(options: argparse.Namespace, minutes: float) -> dict[str, dict[str, float]]:
