@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -11,28 +11,24 @@ import av
 import numpy as np
 
 from rvc_mlx.audio.blocks import BLOCK_SAMPLES, join, rechunk
+from rvc_mlx.audio.headers import find_repair
+from rvc_mlx.audio.opening import decoder_for, not_audio, open_sound
 from rvc_mlx.audio.resampling import fit_length, resample_blocks
 from rvc_mlx.config.convert import MAX_RATE, MIN_RATE
 from rvc_mlx.errors import RvcError
 
 MAX_HOURS = 12
 MAX_CHANNELS = 64
-# Left to itself FFmpeg also follows playlists, which name other files and network addresses.
-CONTAINERS = (
-    "aac,ac3,aiff,amr,ape,asf,au,avi,caf,dts,eac3,flac,flv,matroska,mov,mp3,mpeg,mpegts,mxf,"
-    "nistsphere,ogg,tta,w64,wav,wv"
-)
 FULL_SCALE = 0.99  # Low enough to take in the largest 8-bit sample.
 UNUSED_CHANNEL_POWER = 1e-3
 CANCELLED_POWER = 0.2
 MAX_PADDING_SAMPLES = 4096
+MOVIE_TICKS_PER_SECOND = 600  # Apple's, which is the coarsest in use.
+# Floats on the scale of 32-bit integers occur. Larger ones are damage, and would overflow in the filters.
+MAX_SAMPLE = 2.0**32
 # FFmpeg cuts too much or too little from the end of these, so its trimming is switched off and the
 # stated length used. The values are the packets at the start that hold no sound.
 MISTRIMMED = {("ogg", "vorbis"): 1, ("caf", "alac"): 0}
-
-
-class NoSound(RvcError):
-    """A sound container, such as a video, with no audio track."""
 
 
 @dataclass
@@ -48,7 +44,9 @@ class AudioFacts:
     """Samples at full scale in any channel."""
     skipped_packets: int = 0
     non_finite_samples: int = 0
-    """Samples that were NaN or infinite, and were read as 0."""
+    """Samples that were NaN, infinite or beyond `MAX_SAMPLE`, and were read as 0."""
+    understated: bool = False
+    """Whether the sound went on past the length in its header."""
 
     @property
     def seconds(self) -> float:
@@ -59,38 +57,9 @@ class AudioFacts:
         faults = [
             f"{self.skipped_packets} damaged packet(s) skipped" * bool(self.skipped_packets),
             f"{self.non_finite_samples} NaN or infinite sample(s) silenced" * bool(self.non_finite_samples),
+            "read past the too early end that its header states" * self.understated,
         ]
         return " and ".join(filter(None, faults)) or None
-
-
-def file_url(path: Path) -> str:
-    """Without the prefix FFmpeg reads "take:1.wav" as a protocol.
-
-    A Python file object would avoid that too, but PyAV prints and drops the errors that one raises.
-    """
-    return f"file:{path}"
-
-
-@contextmanager
-def open_sound(path: Path) -> Iterator[tuple[av.container.InputContainer, av.AudioStream]]:
-    """The file's container and its main audio track, recognised by content."""
-    if not path.is_file():
-        cause = "is not a file" if path.exists() else "does not exist"
-        raise RvcError(f"{path} {cause}. Give the path of an audio file.")
-    options = {"format_whitelist": CONTAINERS}
-    try:
-        with av.open(file_url(path), "r", metadata_errors="ignore", options=options) as container:
-            stream = container.streams.best("audio") or next(iter(container.streams.audio), None)
-            if not isinstance(stream, av.AudioStream):
-                raise NoSound(f"{path} has no audio track. Give a file with sound.")
-            if stream.codec_context is None:
-                raise RvcError(f"{path} uses an audio codec that can't be decoded. Export it as WAV or FLAC.")
-            yield container, stream
-    except PermissionError as error:
-        raise RvcError(f"{path} can't be read: {error.strerror}. Check its permissions.") from error
-    except (av.FFmpegError, OSError) as error:
-        cause = "is not audio, or is too damaged to read" if path.stat().st_size else "is empty (0 bytes)"
-        raise RvcError(f"{path} {cause}. Copy or export it again.") from error
 
 
 def _stated_samples(container: av.container.InputContainer, stream: av.AudioStream) -> int | None:
@@ -146,7 +115,10 @@ class AudioReader:
             self.facts = AudioFacts(stream.rate, stream.channels, stream.codec_context.name)
             self._check_shape(stream.rate, stream.channels)
             self._stated_samples = _stated_samples(container, stream)
+            self._exact_samples: int | None = None
             self._check_claimed_length(container, stream)
+            repair = find_repair(path)
+            self.facts.understated = bool(repair and repair.stated_bytes)
 
     def _check_claimed_length(self, container: av.container.InputContainer, stream: av.AudioStream) -> None:
         """Refuse an overlong file without decoding it. A streamed file's header may overstate its length."""
@@ -162,7 +134,7 @@ class AudioReader:
 
     def _check_shape(self, rate: int, channels: int) -> None:
         if not rate or not channels:
-            raise RvcError(f"{self.path} is not audio, or is too damaged to read. Copy or export it again.")
+            raise not_audio(self.path)
         if not MIN_RATE <= rate <= MAX_RATE:
             raise RvcError(
                 f"{self.path} has a sample rate of {rate} Hz, outside the limits of {MIN_RATE} to "
@@ -184,17 +156,27 @@ class AudioReader:
             self.facts.skipped_packets += 1
             yield None  # Drains the decoder.
 
+    def _heed_end(self, packet: av.Packet | None, stream: av.AudioStream) -> None:
+        """An MP4's stated length is rounded up to the movie's clock, but its last packet ends exactly."""
+        if self._stated_samples and packet is not None and packet.pts is not None and packet.duration:
+            end = round((packet.pts + packet.duration) * (stream.time_base or 0) * stream.rate)
+            self._exact_samples = (
+                end if 0 < self._stated_samples - end <= stream.rate / MOVIE_TICKS_PER_SECOND else None
+            )
+
     def _frames(self) -> Iterator[tuple[int, np.ndarray]]:
         """(rate, (samples, channels)) per frame. Silence stands in for lost packets, to keep time."""
         self.facts.skipped_packets = 0
         seconds = lost_seconds = 0.0
         with open_sound(self.path) as (container, stream):
             priming_packets = MISTRIMMED.get((container.format.name, stream.codec_context.name))
+            decoder = decoder_for(self.path, stream)
             if priming_packets is not None:
-                stream.codec_context.options = {"flags2": "+skip_manual"}
+                decoder.options = {"flags2": "+skip_manual"}
             for index, packet in enumerate(self._packets(container, stream)):
+                self._heed_end(packet, stream)
                 try:
-                    frames = stream.codec_context.decode(packet)
+                    frames = decoder.decode(packet)
                 except av.FFmpegError:
                     if packet is not None and packet.size:
                         self.facts.skipped_packets += 1
@@ -222,12 +204,13 @@ class AudioReader:
         for _, section in self._sections():
             for block in section:
                 if block.shape[1] == channels:
-                    values = np.where(np.isfinite(block), block, 0).astype(np.float64)
+                    values = np.where(np.abs(block) <= MAX_SAMPLE, block, 0).astype(np.float64)
+                    values -= values.mean(axis=0)  # An offset would pass for sound that the channels share.
                     products += values.T @ values
         return mix_weights(products)
 
     def _mixed(self, block: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        finite = np.isfinite(block)
+        finite = np.abs(block) <= MAX_SAMPLE
         if not finite.all():
             self.facts.non_finite_samples += int((~finite).any(axis=1).sum())
             block = np.where(finite, block, 0)
@@ -253,7 +236,7 @@ class AudioReader:
                 facts.samples += len(held) - MAX_PADDING_SAMPLES
                 yield held[:-MAX_PADDING_SAMPLES]
                 held = held[-MAX_PADDING_SAMPLES:]
-        rest = (self._stated_samples or 0) - facts.samples
+        rest = (self._exact_samples or self._stated_samples or 0) - facts.samples
         if len(held) and rest > 0 and abs(rest - len(held)) < MAX_PADDING_SAMPLES:
             held = join(fit_length([held], rest))
         facts.samples += len(held)

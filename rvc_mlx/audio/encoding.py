@@ -9,7 +9,7 @@ import numpy as np
 
 from rvc_mlx import events, storage
 from rvc_mlx.audio.blocks import Blocks, rechunk
-from rvc_mlx.audio.decoding import file_url
+from rvc_mlx.audio.opening import file_url
 from rvc_mlx.audio.resampling import resample_blocks
 from rvc_mlx.audio.vorbis import MAX_VORBIS_RATE, write_vorbis
 from rvc_mlx.config.convert import BitDepth

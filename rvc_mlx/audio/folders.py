@@ -5,7 +5,7 @@ import unicodedata
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rvc_mlx.audio.decoding import NoSound, open_sound
+from rvc_mlx.audio.opening import NoSound, open_sound
 from rvc_mlx.errors import RvcError
 
 # A file with one of these is meant to be sound, so if it can't be read the user should hear of it.

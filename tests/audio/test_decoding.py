@@ -66,7 +66,7 @@ def test_files_from_libsndfile(tmp_path, form, subtype, tolerance, samples):
     ],
 )
 def test_files_from_ffmpeg_under_a_wrong_extension(tmp_path, codec, container, video, tolerance):
-    clean = CLEAN[:48480]  # Whole milliseconds, which is all that these containers state by default.
+    clean = CLEAN[:48469]  # Not whole milliseconds, in which these containers state their length.
     assert_is_clean(encode(tmp_path / "a.WAV", clean, RATE, codec, container, video=video), tolerance, clean)
 
 
@@ -84,6 +84,16 @@ def test_the_length_that_apple_states_wins_over_padding(tmp_path):
 )
 def test_channels_mix_to_the_voice_at_its_level(tmp_path, gains):
     assert_is_clean(wav(tmp_path / "a.wav", np.outer(CLEAN, gains)))
+
+
+def test_an_offset_does_not_hide_that_channels_cancel(tmp_path):
+    assert_is_clean(wav(tmp_path / "a.wav", np.outer(CLEAN, (1, -1)) + 0.3), clean=CLEAN + 0.3)
+
+
+@pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24", "FLOAT"])
+def test_big_endian_wav(tmp_path, subtype):
+    soundfile.write(tmp_path / "a.wav", np.outer(CLEAN, (1, 1)), RATE, subtype, endian="BIG")
+    assert_is_clean(tmp_path / "a.wav")
 
 
 def test_a_quiet_speaker_on_the_other_channel_is_kept(tmp_path):
@@ -117,6 +127,35 @@ def test_streamed_wav(tmp_path, size, rate, subtype):
     data[4:8] = data[40:44] = struct.pack("<I", size)
     path.write_bytes(data)
     np.testing.assert_array_equal(Audio.load(path).samples, whole)
+
+
+@pytest.mark.parametrize(
+    ("codec", "container", "options"), [("pcm_s16be", "aiff", {}), ("pcm_s24le", "wav", {"rf64": "always"})]
+)
+def test_written_to_a_pipe(tmp_path, notices, codec, container, options):
+    path = encode(tmp_path / "a", CLEAN, RATE, codec, container, options=options, piped=True)
+    assert_is_clean(path)
+    assert not notices
+
+
+@pytest.mark.parametrize(("form", "size_at", "order"), [("WAV", 40, "little"), ("AIFF", 42, "big")])
+def test_a_recorder_that_crashed_left_an_early_length(tmp_path, notices, form, size_at, order):
+    path = tmp_path / "take"
+    soundfile.write(path, CLEAN, RATE, "PCM_16", format=form)
+    data = bytearray(path.read_bytes())
+    data[size_at : size_at + 4] = (4096).to_bytes(4, order)
+    path.write_bytes(data)
+    assert_is_clean(path)
+    assert "too early end" in notices[0].text and path.read_bytes() == data
+
+
+@pytest.mark.parametrize(
+    "trailer", [b"id3 " + struct.pack("<I", 50000) + bytes(50000), b"ID3" * 20000, b"\xff" * 999], ids=len
+)
+def test_what_follows_the_sound_is_not_read_as_sound(tmp_path, trailer):
+    path = wav(tmp_path / "a.wav", subtype="PCM_24")
+    path.write_bytes(path.read_bytes() + trailer)
+    assert_is_clean(path)
 
 
 @pytest.mark.parametrize("stated", [0, 2**36 - 1])
@@ -165,11 +204,11 @@ def test_mp3s_of_two_rates_joined(tmp_path):
 
 def test_a_few_nans_are_silenced_and_loud_floats_are_not_clipped(tmp_path):
     samples = CLEAN * 6
-    samples[[5, 50]] = np.nan, np.inf
+    samples[[5, 50, 500]] = np.nan, np.inf, 3e38
     reader = AudioReader(wav(tmp_path / "a.wav", samples, subtype="FLOAT"))
     read = np.concatenate(list(reader.blocks()))
-    np.testing.assert_array_equal(read, np.nan_to_num(samples, posinf=0))
-    assert (reader.facts.non_finite_samples, reader.facts.peak) == (2, np.abs(read).max())
+    np.testing.assert_array_equal(read, np.where(samples < 10, samples, 0))
+    assert (reader.facts.non_finite_samples, reader.facts.peak) == (3, np.abs(read).max())
     assert reader.facts.clipped_samples == (np.abs(read) >= 0.99).sum() > 0
 
 
@@ -215,6 +254,12 @@ def test_refusals_name_file_and_cause(tmp_path, make, cause):
     make(tmp_path / "bad.wav")
     with pytest.raises(RvcError, match=rf"bad\.wav.*{cause}"):
         Audio.load(tmp_path / "bad.wav")
+
+
+def test_an_empty_flac_is_called_empty(tmp_path):
+    (tmp_path / "a.flac").touch()
+    with pytest.raises(RvcError, match="is empty"):
+        Audio.load(tmp_path / "a.flac")
 
 
 @pytest.mark.parametrize("suffix", [".wav", ".flac", ".m4a"])

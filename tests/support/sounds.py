@@ -1,5 +1,7 @@
 """Synthetic sounds, and files of them in formats that the product itself does not write."""
 
+from types import SimpleNamespace
+
 import av
 import numpy as np
 
@@ -21,10 +23,28 @@ def rms(samples):
 
 
 def encode(
-    path, channels, rate, codec, container=None, *, layout="mono", video=False, options=None, tags=None
+    path,
+    channels,
+    rate,
+    codec,
+    container=None,
+    *,
+    layout="mono",
+    video=False,
+    options=None,
+    tags=None,
+    piped=False,
 ):
     """Write `channels` (C, N) with FFmpeg's own defaults. With None for them there is only a picture."""
-    with path.open("wb") as file, av.open(file, "w", container, container_options=options or {}) as output:
+    with (
+        path.open("wb") as file,
+        av.open(
+            SimpleNamespace(write=file.write) if piped else file,
+            "w",
+            container,
+            container_options=options or {},
+        ) as output,
+    ):
         output.metadata.update(tags or {})
         picture = output.add_stream("mpeg4", 10, width=32, height=32) if video else None
         if channels is not None:
