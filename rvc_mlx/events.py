@@ -7,7 +7,7 @@ program that uses the library still sees warnings.
 import logging
 import unicodedata
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Literal
@@ -51,6 +51,12 @@ def listen(listener: Listener) -> Iterator[None]:
         yield
     finally:
         _listener.reset(token)
+
+
+def without_progress() -> AbstractContextManager[None]:
+    """Pass on only the notices, for work that is one unit of a larger stage."""
+    outer = _listener.get()
+    return listen(lambda event: outer(event) if isinstance(event, Notice) else None)
 
 
 def info(text: str) -> None:

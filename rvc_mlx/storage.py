@@ -123,6 +123,10 @@ class Run:
         return self.folder / "samples"
 
     @property
+    def report(self) -> Path:
+        return self.folder / "report.html"
+
+    @property
     def training_record(self) -> Path:
         return self.folder / "training.json"
 

@@ -20,6 +20,7 @@ COMMANDS = (
     "preprocess",
     "train",
     "infer",
+    "evaluate",
     "check",
     "pitch",
     "voices",

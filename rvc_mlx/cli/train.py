@@ -105,12 +105,26 @@ def _train(request: "Request", restarts: int, common: Common) -> Result:
         os.execve(sys.executable, sys.orig_argv, os.environ | {RESTARTS_VARIABLE: str(restarts + 1)})
 
 
+def _verdict(outcome: "Outcome") -> list[str]:
+    from rvc_mlx.training.reporting import voice_sentence
+
+    job, lines = outcome.job, []
+    if outcome.stopped_early:
+        lines.append(
+            f"Stopped early: no gain in {job.config.train.patience} validations. "
+            "To go on all the same, add --set train.patience=null."
+        )
+    if job.state.standing.scores:
+        lines += [job.state.standing.in_words, voice_sentence(job)]
+    report = f"Open {outcome.report} to see and hear it. " if outcome.report else ""
+    return [*lines, f"{report}Samples are in {job.run.samples}."]
+
+
 def _summarise(outcome: "Outcome", common: Common) -> Result:
     job = outcome.job
-    position, health = job.state.position, job.state.health
+    position, health, marks = job.state.position, job.state.health, job.voice_marks
     lines = [f"Trained {job.run.name} to step {position.step} on {outcome.device}, from {job.state.origin}."]
-    if outcome.held_out_mel_l1 is not None:
-        lines.append(f"Held-out mel L1: {outcome.held_out_mel_l1:.3f}. Samples are in {job.run.samples}.")
+    lines += _verdict(outcome)
     if health.skipped or health.repaired or health.unreadable:
         lines.append(
             f"Steps skipped: {health.skipped}; repaired: {health.repaired}. "
@@ -130,7 +144,12 @@ def _summarise(outcome: "Outcome", common: Common) -> Result:
         "epoch": position.epoch,
         "first_step": outcome.first_step,
         "started_from": job.state.origin,
-        "held_out_mel_l1": outcome.held_out_mel_l1,
+        "voice_step": job.voice_step,
+        "score": marks and marks.score,
+        "held_out_mel_l1": marks and marks.held_out.get("mel_l1"),
+        "trend": job.state.standing.trend,
+        "stopped_early": outcome.stopped_early,
+        "report": outcome.report,
         "collapse": outcome.collapse,
         "skipped_steps": health.skipped,
         "repaired_steps": health.repaired,

@@ -1,6 +1,6 @@
 """Settings of a training run."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -19,6 +19,7 @@ Limit = Annotated[float, Field(gt=0, le=1e12)]
 Rate = Annotated[float, Field(gt=0, le=1)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Part = Literal["prior", "posterior", "flow", "decoder", "speakers", "discriminator"]
+Judge = Literal["pitch", "content", "likeness"]
 
 
 class TrainConfig(Section):
@@ -140,6 +141,14 @@ class TrainConfig(Section):
     """Score the held-out clips every so many steps."""
     validate_every_epochs: Count | None = 1
     """Score the held-out clips every so many epochs."""
+    judges: Annotated[tuple[Judge, ...], BeforeValidator(_listed)] = get_args(Judge)
+    """What validation scores besides mel distance: pitch, content, likeness. `[]` is quickest."""
+    voice_from: Literal["best", "last"] = "best"
+    """Which step is written as the voice: the best by its smoothed score, or the last."""
+    patience: Count | None = None
+    """Stop early when this many validations in a row bring no gain, and the scores are not rising."""
+    report: bool = True
+    """Write report.html, with curves and players."""
     sample_every_steps: Count | None = None
     """Write audio samples every so many steps."""
     sample_every_epochs: Count | None = 5

@@ -41,12 +41,12 @@ def protect(blended: np.ndarray, content: np.ndarray, unvoiced: np.ndarray, shar
 class Networks:
     def __init__(self, voice: Voice, workspace: Workspace) -> None:
         self.voice = voice
-        self._encoder = load_encoder(voice.encoder, workspace)
+        self.encoder = load_encoder(voice.encoder, workspace)
         self._synthesizer = load_network(voice)
 
     def _content(self, chunk: ChunkInput, options: ConvertOptions) -> np.ndarray:
         """(T, width) at 100 frames a second."""
-        content = self._encoder(chunk.samples)
+        content = self.encoder(chunk.samples)
         if self.voice.retrieval is None or not options.index_rate:
             return content.repeat(2, axis=0)
         blended = self.voice.retrieval.blend(content, options.index_rate).repeat(2, axis=0)

@@ -66,7 +66,7 @@ class Pipeline:
         self.voice = voice
         self._workspace = workspace
         self._chunking = chunking or Chunking()
-        self._networks = Networks(voice, workspace)
+        self.networks = Networks(voice, workspace)
         self._trackers: dict[str, Tracker] = {}
 
     def tracker(self, options: ConvertOptions) -> Tracker | None:
@@ -125,7 +125,7 @@ class Pipeline:
                 keep=slice(chunk.kept.start - first, chunk.kept.stop - first),
                 phase=float(f0_hz[before].sum(dtype=np.float64)) / FRAMES_PER_SECOND % 1,
             )
-            yield self._networks.convert_chunk(chunk_input, speaker, options)
+            yield self.networks.convert_chunk(chunk_input, speaker, options)
             seconds = min(chunk.kept.stop / FRAMES_PER_SECOND, source.seconds)
             events.progress("Converting, seconds", seconds, source.seconds, source.name)
 

@@ -13,10 +13,12 @@ from rvc_mlx.config import Config, EncoderSpec
 from rvc_mlx.errors import RvcError
 from rvc_mlx.storage import Run
 from rvc_mlx.training.learner import Learner
+from rvc_mlx.training.standing import Best, Marks, Standing
 from rvc_mlx.training.state import Health, Position, TrainState
 
 FORMAT_VERSION = 1
 RECORD = "state.json"
+BEST = "best.safetensors"
 MOMENTS = ("first_moments", "second_moments")
 
 
@@ -66,6 +68,20 @@ def _write_arrays(path: Path, arrays: dict[str, mx.array]) -> None:
         raise OSError(str(error)) from error
 
 
+def _save_standing(folder: Path, state: TrainState) -> dict[str, Any]:
+    """Each checkpoint carries the best voice up to its step, so pruning and going back can't lose it."""
+    standing, best = state.standing, state.standing.best
+    if best and best.step != state.position.step:
+        _write_arrays(folder / BEST, best.weights)
+    return {
+        "basis": standing.basis,
+        "steps": standing.steps,
+        "scores": standing.scores,
+        "latest": standing.latest and asdict(standing.latest),
+        "best": best and {"marks": asdict(best.marks), "smoothed": best.smoothed},
+    }
+
+
 def save(run: Run, checkpoint: Checkpoint) -> Path:
     state = checkpoint.state
     folder = folder_for(run, state.position.step)
@@ -75,6 +91,7 @@ def save(run: Run, checkpoint: Checkpoint) -> Path:
             moments = {f"{kind}/{path}": x for kind in MOMENTS for path, x in getattr(learner, kind).items()}
             _write_arrays(temporary / f"{network}.safetensors", learner.weights)
             _write_arrays(temporary / f"{network}_optimizer.safetensors", moments)
+        standing = _save_standing(temporary, state)
         record = {
             "format_version": FORMAT_VERSION,
             "position": asdict(state.position),
@@ -82,6 +99,7 @@ def save(run: Run, checkpoint: Checkpoint) -> Path:
             "updates": {network: learner.updates.item() for network, learner in state.learners.items()},
             "origin": state.origin,
             "fallbacks": state.fallbacks,
+            "standing": standing,
             "config": checkpoint.config.model_dump(mode="json"),
             "encoder": checkpoint.encoder.model_dump(),
             "dataset_digest": checkpoint.dataset_digest,
@@ -119,6 +137,16 @@ def _read_arrays(path: Path) -> dict[str, mx.array]:
     return arrays
 
 
+def _load_standing(folder: Path, record: dict[str, Any], state: TrainState) -> Standing:
+    if not (saved := record.get("standing")):
+        return Standing()
+    latest, best = saved["latest"], saved["best"]
+    if best:
+        weights = _read_arrays(folder / BEST) if BEST in record["files"] else state.inference_weights
+        best = Best(Marks(**best["marks"]), best["smoothed"], dict(sorted(weights.items())))
+    return Standing(saved["basis"], saved["steps"], saved["scores"], latest and Marks(**latest), best)
+
+
 def load(folder: Path) -> Checkpoint:
     record = _verified_record(folder)
     learners = {}
@@ -129,5 +157,6 @@ def load(folder: Path) -> Checkpoint:
         learners[network] = Learner(weights, first, second, mx.array(updates, mx.int32))
     position, health = Position(**record["position"]), Health(**record["health"])
     state = TrainState(learners, position, health, record["origin"], record["fallbacks"])
+    state.standing = _load_standing(folder, record, state)
     config, encoder = Config.model_validate(record["config"]), EncoderSpec.model_validate(record["encoder"])
     return Checkpoint(state, config, encoder, record["dataset_digest"])

@@ -11,7 +11,7 @@ from mlx.utils import tree_map
 
 from rvc_mlx import events
 from rvc_mlx.models.weights import flatten
-from rvc_mlx.training.journal import Job
+from rvc_mlx.training.job import Job
 from rvc_mlx.training.loader import Loaded
 from rvc_mlx.training.loop import Loop
 from rvc_mlx.training.machines import Machines

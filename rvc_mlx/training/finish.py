@@ -13,7 +13,7 @@ from rvc_mlx.dataset import load_example
 from rvc_mlx.errors import RvcError
 from rvc_mlx.storage import Run
 from rvc_mlx.training.checkpoint import file_digest
-from rvc_mlx.training.journal import Job
+from rvc_mlx.training.job import Job
 from rvc_mlx.voice import Voice
 from rvc_mlx.voice.retrieval import build_retrieval
 
@@ -33,8 +33,8 @@ def update_record(run: Run, **fields: Any) -> None:
     storage.write_text(run.training_record, json.dumps(record, indent=1) + "\n")
 
 
-def fallbacks(job: Job) -> list[str]:
-    return [*job.dataset.fallbacks.values(), *job.state.fallbacks]
+def wrote_voice(run: Run, path: Path) -> bool:
+    return path.is_file() and file_digest(path) == _read_record(run).get("voice_sha256")
 
 
 def _content(job: Job) -> Iterator[np.ndarray]:
@@ -50,32 +50,30 @@ def _content(job: Job) -> Iterator[np.ndarray]:
 
 def _keep_other_voice(path: Path, run: Run) -> None:
     """A voice of this name that this run did not write, imported perhaps, must not be lost."""
-    if path.exists() and file_digest(path) != _read_record(run).get("voice_sha256"):
+    if path.exists() and not wrote_voice(run, path):
         names = (path.with_stem(f"{path.stem}-before-{number}") for number in itertools.count(1))
         kept = path.rename(next(name for name in names if not name.exists()))
         events.warn(f"{path} was not written by this run, so it is kept as {kept.name}.")
 
 
 def write_voice(job: Job, path: Path) -> None:
-    state = job.state
-    weights = state.learners["generator"].weights
     voice = Voice(
         name=job.run.name,
         audio=job.config.audio,
         model=job.config.model,
         encoder=job.dataset.encoder,
-        weights={key: np.array(weights[key]) for key in sorted(weights) if not key.startswith("posterior.")},
+        weights={key: np.array(tensor) for key, tensor in job.voice_weights.items()},
         speakers=job.dataset.speakers,
         pitch_range=job.dataset.pitch_range,
         retrieval=build_retrieval(_content(job), seed=job.config.train.seed),
         origin={
             "made_by": "rvc-mlx train",
-            "step": state.position.step,
-            "epoch": state.position.epoch,
-            "started_from": state.origin,
+            "step": job.voice_step,
+            "epoch": job.voice_epoch,
+            "started_from": job.state.origin,
             "dataset_minutes": round(job.dataset.minutes, 2),
             "f0": job.dataset.f0,
-            "fallbacks": fallbacks(job),
+            "fallbacks": job.fallbacks,
         },
     )
     with storage.atomic(path) as temporary:

@@ -1,38 +1,29 @@
-"""What the leading machine leaves behind as it trains: rows, samples and checkpoints."""
+"""What the leading machine leaves behind as it trains: rows, samples, checkpoints, the report."""
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from rvc_mlx import events
-from rvc_mlx.config import Config
-from rvc_mlx.dataset import DatasetRecord, load_example
+from rvc_mlx.audio import Audio
 from rvc_mlx.errors import RvcError
-from rvc_mlx.models.synthesizer import Synthesizer
-from rvc_mlx.storage import Run
-from rvc_mlx.training import checkpoint, host, validation
+from rvc_mlx.evaluation.drawing import picture
+from rvc_mlx.evaluation.measures import MEASURES, written
+from rvc_mlx.evaluation.report import write_report
+from rvc_mlx.evaluation.trend import out_of_patience, smoothed
+from rvc_mlx.storage import Workspace
+from rvc_mlx.training import checkpoint, host, reporting
 from rvc_mlx.training.guard import Guard
-from rvc_mlx.training.learner import bind
-from rvc_mlx.training.plan import Split
-from rvc_mlx.training.state import Position, TrainState
-from rvc_mlx.training.tables import METRICS_COLUMNS, VALIDATION_COLUMNS, Table
+from rvc_mlx.training.job import Job
+from rvc_mlx.training.panel import Findings, Panel, Task
+from rvc_mlx.training.standing import Best, Marks, Standing
+from rvc_mlx.training.state import Position
+from rvc_mlx.training.tables import METRICS_COLUMNS, OTHER_PREFIX, VALIDATION_COLUMNS, Table
 from rvc_mlx.training.trackers import Trackers
 
-SAMPLE_CLIPS = 2
-
-
-@dataclass(frozen=True)
-class Job:
-    """A run with everything resolved. `config` has a batch size and a length."""
-
-    run: Run
-    config: Config
-    dataset: DatasetRecord
-    split: Split
-    state: TrainState
+REPORT_EVERY_SECONDS = 300
+JUDGES_REST_STEPS = 100
+COSTLY_SHARE, COSTLY_SECONDS = 0.2, 60  # Validation that takes more than both is pointed out.
 
 
 def _due(position: Position, every_steps: int | None, every_epochs: int | None) -> bool:
@@ -42,17 +33,31 @@ def _due(position: Position, every_steps: int | None, every_epochs: int | None) 
     )
 
 
+def _summary(marks: Marks) -> str:
+    def listed(values: Mapping[str, float]) -> str:
+        names = [name for name in MEASURES if name in values and name != "voicing"]
+        return ", ".join(f"{MEASURES[name].title.lower()} {written(name, values[name])}" for name in names)
+
+    trials = {"Held out": marks.held_out, "Another speaker": marks.other}
+    details = "".join(f" {title}: {listed(values)}." for title, values in trials.items() if values)
+    return f"Step {marks.step}: score {marks.score:.1f} of 100.{details}"
+
+
 class Journal:
-    def __init__(self, job: Job, guard: Guard) -> None:
-        self._job, self._guard, self._settings = job, guard, job.config.train
+    def __init__(self, job: Job, guard: Guard, workspace: Workspace) -> None:
+        self._job, self._settings = job, job.config.train
         step = job.state.position.step
         self._metrics = Table(job.run.metrics, METRICS_COLUMNS, step)
         self._validation = Table(job.run.validation, VALIDATION_COLUMNS, step)
+        self._panel = Panel(job, workspace, guard.note_unreadable)
+        host.release_memory()
         self._trackers = Trackers(job.run, job.config, step)
-        self._generator = Synthesizer(job.config.model, posterior_bins=job.config.audio.spectrogram_bins)
-        self._saved_at = time.monotonic()
-        self.held_out_mel_l1: float | None = None
+        self._opened_at = self._saved_at = self._reported_at = time.monotonic()
+        self._validating_seconds, self._cost_told = 0.0, False
         self.collapse: str | None = None
+        """At the last look."""
+        self.stops_early = False
+        self._consider_stopping()
 
     def add_row(self, row: Mapping[str, float]) -> None:
         self._metrics.append(row)
@@ -62,17 +67,21 @@ class Journal:
     def after_step(self, epoch: int, last: bool) -> None:
         """The checkpoint comes last, so that all that belongs to its step is on disk before it is."""
         position, settings = self._job.state.position, self._settings
-        score = last or _due(position, settings.validate_every_steps, settings.validate_every_epochs)
-        sample = last or _due(position, settings.sample_every_steps, settings.sample_every_epochs)
-        if score or sample:
+        if tasks := self._tasks_due(last):
+            started = time.monotonic()
             host.release_memory()  # Before too, so that its peak and the step's don't add up.
-            self._preview(epoch, score, sample)
+            self._look(epoch, tasks)
             host.release_memory()
+            self._count_cost(time.monotonic() - started)
         minutes = (time.monotonic() - self._saved_at) / 60
         overdue = settings.save_every_minutes is not None and minutes >= settings.save_every_minutes
         due = overdue or _due(position, settings.save_every_steps, settings.save_every_epochs)
-        if last or (due and not self._job.state.health.bad_in_a_row):
+        if last or self.stops_early:
             self.save()
+        elif due and not self._job.state.health.bad_in_a_row:
+            self.save()
+            if time.monotonic() - self._reported_at >= REPORT_EVERY_SECONDS:
+                self.report()
 
     def save(self) -> Path:
         job = self._job
@@ -97,29 +106,57 @@ class Journal:
     def close(self) -> None:
         self._trackers.each(lambda tracker: tracker.close())
 
-    def _preview(self, epoch: int, score: bool, sample: bool) -> None:
+    def catch_up(self) -> None:
+        """For a run that has no step to take: its checkpoint may be unscored, or scored by other judges."""
+        job = self._job
+        found = self._panel.examine(job.state.inference_weights, Task.SCORE | Task.SAMPLE)
+        self.collapse = found.collapse
+        reporting.write_samples(job.run, job.state.position.step, found)
+        self._rank(found)
+
+    def report(self) -> Path | None:
+        """Write the best checkpoint's samples and the report, unless that is not wanted or fails."""
+        job, best = self._job, self._job.state.standing.best
+        try:
+            if best and not reporting.sample_path(job.run, "clip1", best.step).exists():
+                reporting.write_samples(job.run, best.step, self._panel.examine(best.weights, Task.SAMPLE))
+            if self._settings.report:
+                write_report(job.run.report, reporting.gather(job, self._panel), self._panel.judges)
+                return job.run.report
+        except (RvcError, OSError) as error:
+            events.warn(f"The report was not written. {error}")
+        finally:
+            host.release_memory()
+            self._reported_at = time.monotonic()
+        return None
+
+    def _tasks_due(self, last: bool) -> Task:
+        state, settings, tasks = self._job.state, self._settings, Task(0)
+        position = state.position
+        if last or _due(position, settings.sample_every_steps, settings.sample_every_epochs):
+            tasks |= Task.SAMPLE
+        if last or _due(position, settings.validate_every_steps, None):
+            tasks |= Task.SCORE
+        elif _due(position, None, settings.validate_every_epochs):
+            # The judges cost the same however short an epoch is.
+            since = position.step - max(state.standing.steps, default=0)
+            rested = since >= min(JUDGES_REST_STEPS, position.step / 2)
+            tasks |= Task.SCORE if rested or not settings.judges else Task.MEASURE
+        return tasks
+
+    def _look(self, epoch: int, tasks: Task) -> None:
         job, step = self._job, self._job.state.position.step
-        score = score and bool(job.split.held_out)
-        examples = job.split.held_out or [example for example in job.split.train if not example.mute]
-        clips = []
-        for example in examples if score else examples[:SAMPLE_CLIPS]:
-            try:
-                clips.append((load_example(job.run, example), example.speaker))
-            except RvcError as error:
-                self._guard.note_unreadable({example.id: f"A clip of {example.source}: {error}"})
-        bind(self._generator, job.state.learners["generator"].weights)
-        distances, collapses = [], []
-        for index, preview in enumerate(validation.previews(self._generator, clips, job.config)):
-            distances.append(preview.mel_l1)
-            collapses.append(validation.collapse(preview, job.config.audio))
-            if sample and index < SAMPLE_CLIPS:
-                self._write_sample(f"clip{index + 1}", preview)
-        if score and distances:
-            self.held_out_mel_l1 = mel_l1 = float(np.mean(distances))
-            self._validation.append({"step": step, "epoch": epoch, "mel_l1": mel_l1, "clips": len(distances)})
-            self._trackers.each(lambda tracker: tracker.scalars(step, {"validation/mel_l1": mel_l1}))
-            events.info(f"Step {step}: held-out mel L1 {mel_l1:.3f}.")
-        self.collapse = collapses[0] if collapses and all(collapses) else None
+        found = self._panel.examine(job.state.inference_weights, tasks)
+        marks = self._rank(found)
+        if marks or found.held_out:
+            self._add_validation_row(found, marks, epoch)
+        if marks:
+            events.info(f"{_summary(marks)} {job.state.standing.in_words}")
+        if Task.SAMPLE in tasks or self.stops_early:
+            reporting.write_samples(job.run, step, found)
+            for name, preview in found.samples.items():
+                self._mirror_sample(step, name, preview.generated)
+        self.collapse = found.collapse
         if self.collapse:
             events.warn(
                 f"At step {step} the generator has collapsed: it gives {self.collapse} instead of a voice. "
@@ -127,9 +164,59 @@ class Journal:
                 "--resume-step and lower train.learning_rate."
             )
 
-    def _write_sample(self, name: str, preview: validation.Preview) -> None:
-        run, step = self._job.run, self._job.state.position.step
-        preview.real.save(run.samples / f"{name}-real.wav")
-        preview.generated.save(run.samples / f"{name}-step-{step:08d}.wav")
-        picture = validation.picture(preview.generated, self._job.config.audio)
-        self._trackers.each(lambda tracker: tracker.sample(step, name, preview.generated, picture))
+    def _rank(self, found: Findings) -> Marks | None:
+        """Enter the current weights in the standing, if they were scored."""
+        state = self._job.state
+        marks = found.marks(state.position.step, state.position.epoch)
+        if marks:
+            if found.basis != state.standing.basis:
+                state.standing = self._new_standing(found.basis)
+            if marks.step not in state.standing.steps[-1:]:
+                state.standing.add(marks, state.inference_weights)
+            self._consider_stopping()
+        return marks
+
+    def _new_standing(self, basis: str) -> Standing:
+        """The old best is scored again, so that it still competes."""
+        old = self._job.state.standing
+        if old.scores:
+            again = f"; the best of them, step {old.best.step}, is scored again" if old.best else ""
+            events.warn(
+                "The judges or the held-out clips have changed, so the scores up to step "
+                f"{old.steps[-1]} can't be compared with those that follow{again}."
+            )
+        if old.best:
+            found = self._panel.examine(old.best.weights, Task.SCORE)
+            if marks := found.marks(old.best.step, old.best.marks.epoch):
+                best = Best(marks, marks.score, old.best.weights)
+                return Standing(basis, [marks.step], [marks.score], marks, best)
+        return Standing(basis)
+
+    def _consider_stopping(self) -> None:
+        patience = self._settings.patience
+        self.stops_early = patience is not None and out_of_patience(self._job.state.standing.scores, patience)
+
+    def _add_validation_row(self, found: Findings, marks: Marks | None, epoch: int) -> None:
+        state = self._job.state
+        values = found.held_out | {OTHER_PREFIX + name: value for name, value in found.other.items()}
+        if marks:
+            values["score"] = marks.score
+            if (credit := smoothed(state.standing.scores)) is not None:
+                values["smoothed"] = credit
+        self._validation.append({"step": state.position.step, "epoch": epoch, "clips": found.clips} | values)
+        scalars = {f"validation/{name}": value for name, value in values.items()}
+        self._trackers.each(lambda tracker: tracker.scalars(state.position.step, scalars))
+
+    def _mirror_sample(self, step: int, name: str, audio: Audio) -> None:
+        config = self._job.config.audio
+        self._trackers.each(lambda tracker: tracker.sample(step, name, audio, picture(audio, config)))
+
+    def _count_cost(self, seconds: float) -> None:
+        self._validating_seconds += seconds
+        share = self._validating_seconds / (time.monotonic() - self._opened_at)
+        if share > COSTLY_SHARE and self._validating_seconds > COSTLY_SECONDS and not self._cost_told:
+            self._cost_told = True
+            events.info(
+                f"Validation is taking {share:.0%} of the time. "
+                "Raise train.validate_every_epochs or train.validate_every_steps to do it less often."
+            )

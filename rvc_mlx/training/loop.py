@@ -11,7 +11,8 @@ from rvc_mlx import events
 from rvc_mlx.training import host
 from rvc_mlx.training.batches import to_device
 from rvc_mlx.training.guard import Guard
-from rvc_mlx.training.journal import Job, Journal
+from rvc_mlx.training.job import Job
+from rvc_mlx.training.journal import Journal
 from rvc_mlx.training.loader import Loaded, Loader
 from rvc_mlx.training.machines import Machines
 from rvc_mlx.training.plan import Plan
@@ -68,11 +69,11 @@ class Loop:
         return row | {"skipped": verdict.skipped, "repaired": verdict.repaired}, verdict.fatal
 
     def run(self, journal: Journal | None) -> None:
-        """Train to the last step. Only the leading machine has a `journal`."""
+        """Train to the last step, or until patience ends. Only the leading machine has a `journal`."""
         state = self._job.state
         first_step = state.position.step
         with host.deferred_signals() as stop, closing(self.loader.stream(state.position)) as stream:
-            while state.position.step < self.last_step:
+            while state.position.step < self.last_step and not self._stops_early(journal):
                 started = time.perf_counter()
                 try:
                     row, fatal = self._step(next(stream))
@@ -102,6 +103,12 @@ class Loop:
                     events.progress(
                         "Step", row["step"], self.last_step, f"{detail}  {row['seconds']:.2f} s/step"
                     )
+
+    def _stops_early(self, journal: Journal | None) -> bool:
+        """Only the leader has scores, and tells the others."""
+        return self._settings.patience is not None and self._machines.any(
+            bool(journal and journal.stops_early)
+        )
 
     def _save_and_stop(self, journal: Journal | None, signal_number: int) -> Stopped:
         step = self._job.state.position.step

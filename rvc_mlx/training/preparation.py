@@ -10,7 +10,7 @@ from rvc_mlx.interop.voice_model import DEFAULT_ENCODER
 from rvc_mlx.storage import Run
 from rvc_mlx.training import host, resume, start
 from rvc_mlx.training.checkpoint import Checkpoint
-from rvc_mlx.training.journal import Job
+from rvc_mlx.training.job import Job
 from rvc_mlx.training.machines import Machines
 from rvc_mlx.training.plan import split
 from rvc_mlx.training.request import Request, source_experiment

@@ -82,7 +82,9 @@ def set_aside_after(run: Run, step: int | None) -> None:
     records = [path for path in (run.metrics, run.validation, run.config) if path.exists()]
     if step is None:
         later += [
-            path for path in (*records, run.training_record, run.samples, run.trackers) if path.exists()
+            path
+            for path in (*records, run.training_record, run.samples, run.report, run.trackers)
+            if path.exists()
         ]
     if not later:
         return

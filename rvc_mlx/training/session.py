@@ -14,7 +14,8 @@ from rvc_mlx.errors import RvcError
 from rvc_mlx.models.device import describe_device
 from rvc_mlx.storage import Workspace
 from rvc_mlx.training import diagnose, finish, host, preparation, resume
-from rvc_mlx.training.journal import Job, Journal
+from rvc_mlx.training.job import Job
+from rvc_mlx.training.journal import Journal
 from rvc_mlx.training.loop import Loop
 from rvc_mlx.training.machines import Machines
 from rvc_mlx.training.request import PathLike, Request, resolve, with_flags
@@ -26,8 +27,10 @@ class Outcome:
     voice: Path
     device: str
     first_step: int
-    held_out_mel_l1: float | None
-    collapse: str | None
+    stopped_early: bool
+    collapse: str | None = None
+    """What the voice gives, if not a voice."""
+    report: Path | None = None
 
 
 def train(
@@ -84,7 +87,7 @@ def _open_run(job: Job, loop: Loop, request: Request, device: str) -> None:
         started_from=job.state.origin,
         encoder=dataset.encoder.name,
         f0=dataset.f0,
-        fallbacks=finish.fallbacks(job),
+        fallbacks=job.fallbacks,
         held_out=[example.source for example in job.split.held_out],
     )
     events.info(f"Settings, saved as {run.config}:\n{dump_config(job.config, compact=True)}")
@@ -104,16 +107,20 @@ def run_training(request: Request) -> Outcome:
         if not machines.leads:
             loop.run(None)
             machines.any(False)  # Success is the leader's having written the voice.
-            return Outcome(job, voice, device, first_step, None, None)
+            return Outcome(job, voice, device, first_step, job.state.position.step < loop.last_step)
         _open_run(job, loop, request, device)
         if first_step >= loop.last_step:
             events.info(f"Already at step {first_step}. Raise --max-steps or --max-epochs to train further.")
-        with closing(Journal(job, loop.guard)) as journal:
+        with closing(Journal(job, loop.guard, request.workspace)) as journal:
+            if first_step >= loop.last_step or journal.stops_early:
+                journal.catch_up()
             loop.run(journal)
         job.run.failure_report.unlink(missing_ok=True)
         finish.write_voice(job, voice)
         machines.any(False)
-        return Outcome(job, voice, device, first_step, journal.held_out_mel_l1, journal.collapse)
+        collapse = job.voice_marks.collapse if job.voice_marks else journal.collapse
+        stopped_early = job.state.position.step < loop.last_step
+        return Outcome(job, voice, device, first_step, stopped_early, collapse, journal.report())
 
 
 def run_diagnosis(request: Request) -> tuple[int, str | None]:

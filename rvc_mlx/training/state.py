@@ -6,8 +6,10 @@ import mlx.core as mx
 
 from rvc_mlx.config import Config
 from rvc_mlx.models.weights import flatten
+from rvc_mlx.training.gradients import Tree
 from rvc_mlx.training.learner import new_learner
 from rvc_mlx.training.objective import Objective
+from rvc_mlx.training.standing import Standing
 from rvc_mlx.training.step import Learners
 
 
@@ -45,6 +47,13 @@ class TrainState:
     origin: str = "scratch"
     """Where the first weights came from."""
     fallbacks: list[str] = field(default_factory=list)
+    standing: Standing = field(default_factory=Standing)
+
+    @property
+    def inference_weights(self) -> Tree:
+        """The generator's, without what only training needs."""
+        weights = self.learners["generator"].weights
+        return {path: weights[path] for path in sorted(weights) if not path.startswith("posterior.")}
 
 
 def random_learners(config: Config) -> Learners:

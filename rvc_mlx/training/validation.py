@@ -1,6 +1,5 @@
-"""Run held-out clips through the inference path, with the same noise every time."""
+"""Run clips through the inference path, with the same noise every time."""
 
-from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import mlx.core as mx
@@ -9,14 +8,14 @@ import numpy as np
 from rvc_mlx.audio import Audio
 from rvc_mlx.config import AudioConfig, Config
 from rvc_mlx.dataset import Arrays
-from rvc_mlx.models.spectrogram import linear_spectrogram, log_mel
+from rvc_mlx.evaluation.judges import mel_distance
+from rvc_mlx.models.spectrogram import linear_spectrogram
 from rvc_mlx.models.synthesizer import Synthesizer
 from rvc_mlx.training.plan import Purpose, generator_for
 
 SILENT_LEVEL = 0.02  # Of the recording's level: 34 dB below it.
 STEADY_MOVEMENT = 0.1  # Of how much the recording's spectrum moves over time.
 TONE_SHARE = 0.9  # Of the energy, within five bins.
-PICTURE_RANGE = (-11, 2)  # Log mel values for black and white.
 
 
 class Preview(NamedTuple):
@@ -29,26 +28,14 @@ def _spectrogram(audio: Audio, config: AudioConfig) -> mx.array:
     return linear_spectrogram(mx.array(audio.samples)[None], config)[0]
 
 
-def _mel(audio: Audio, config: AudioConfig) -> np.ndarray:
-    return np.array(log_mel(_spectrogram(audio, config), config))
-
-
-def picture(audio: Audio, config: AudioConfig) -> np.ndarray:
-    """The mel spectrogram as (bands, frames) grey bytes, low notes at the bottom."""
-    return np.interp(_mel(audio, config).T[::-1], PICTURE_RANGE, (0, 255)).astype(np.uint8)
-
-
-def previews(
-    generator: Synthesizer, clips: Sequence[tuple[Arrays, int]], config: Config
-) -> Iterator[Preview]:
-    """`clips` pairs each clip with its speaker. The generator's NaN, if any, is returned as silence."""
-    for index, ((wave, content, f0_hz), speaker) in enumerate(clips):
-        rng = generator_for(0, Purpose.VALIDATION, index)
-        prior_noise = rng.standard_normal((len(content), config.model.latent_width), np.float32)
-        samples = generator.synthesize(content, f0_hz, speaker, prior_noise, rng.standard_normal(len(wave)))
-        real, generated = (Audio(np.nan_to_num(x), config.audio.sample_rate) for x in (wave, samples))
-        distance = np.abs(_mel(real, config.audio) - _mel(generated, config.audio)).mean()
-        yield Preview(real, generated, float(distance))
+def preview(generator: Synthesizer, clip: Arrays, speaker: int, index: int, config: Config) -> Preview:
+    """`index` picks the noise. The generator's NaN, if any, is returned as silence."""
+    wave, content, f0_hz = clip
+    rng = generator_for(0, Purpose.VALIDATION, index)
+    prior_noise = rng.standard_normal((len(content), config.model.latent_width), np.float32)
+    samples = generator.synthesize(content, f0_hz, speaker, prior_noise, rng.standard_normal(len(wave)))
+    real, generated = (Audio(x, config.audio.sample_rate) for x in (wave, np.nan_to_num(samples).clip(-1, 1)))
+    return Preview(real, generated, mel_distance(real, generated, config.audio))
 
 
 def _tone_share(audio: Audio, config: AudioConfig) -> float:

@@ -1,0 +1,181 @@
+"""The clips and the judges that a run's checkpoints are put before. What can be heard once is heard once."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from enum import Flag
+
+import numpy as np
+
+from rvc_mlx import events, pretrained
+from rvc_mlx.analysis import BUILT_IN, file_digest, load_encoder, load_tracker
+from rvc_mlx.audio import Audio, resample
+from rvc_mlx.config import EncoderSpec
+from rvc_mlx.dataset import Arrays, Example, load_example
+from rvc_mlx.dataset.examples import digest
+from rvc_mlx.errors import RvcError
+from rvc_mlx.evaluation import judges
+from rvc_mlx.evaluation.judges import OTHER_SPEAKER, Heard, Judges, Network, Target, Values, average, compare
+from rvc_mlx.evaluation.measures import Bounds, overall_score
+from rvc_mlx.evaluation.recordings import spread
+from rvc_mlx.models.synthesizer import Synthesizer
+from rvc_mlx.storage import Workspace
+from rvc_mlx.training import validation
+from rvc_mlx.training.gradients import Tree
+from rvc_mlx.training.job import Job
+from rvc_mlx.training.learner import bind
+from rvc_mlx.training.standing import Marks
+
+FEATURED_CLIPS = 2
+TARGET_CLIPS = 16
+OTHER = "other"
+
+
+class Task(Flag):
+    SAMPLE = 1
+    MEASURE = 2
+    """The mel distance of every held-out clip."""
+    SCORE = 4 | MEASURE
+    """That, and the judges."""
+
+
+@dataclass
+class Findings:
+    samples: dict[str, validation.Preview] = field(default_factory=dict)
+    """clip1, clip2 and other, as far as there are such."""
+    collapse: str | None = None
+    held_out: Values = field(default_factory=dict)
+    other: Values = field(default_factory=dict)
+    clips: int = 0
+    basis: str = ""
+    """A digest of all that the score depends on, the weights aside. Empty if there is no score."""
+
+    def marks(self, step: int, epoch: int) -> Marks | None:
+        if not self.basis:
+            return None
+        score = overall_score(self.held_out, self.other)
+        return Marks(step, epoch, score, self.held_out, self.other, self.collapse)
+
+
+def _local_encoder(spec: EncoderSpec, workspace: Workspace) -> Network:
+    """The features are on disk already, so training has no call to download."""
+    if spec.name in pretrained.ENCODERS and not pretrained.find(spec.name, workspace):
+        raise RvcError(f"The encoder {spec.name} is not on this machine; `rvc-mlx evaluate` downloads it.")
+    return load_encoder(spec, workspace)
+
+
+def _if_loadable(wanted: bool, load: Callable[[], Network], missed: str) -> Network | None:
+    try:
+        return load() if wanted else None
+    except (RvcError, OSError, ImportError) as error:
+        events.warn(f"Validation goes on without {missed}. {error}")
+        return None
+
+
+class Panel:
+    def __init__(self, job: Job, workspace: Workspace, unreadable: Callable[[dict[str, str]], None]) -> None:
+        """`unreadable` is told of each clip that is passed over, and why."""
+        self._job, self._unreadable, wanted = job, unreadable, job.config.train.judges
+        self._generator = Synthesizer(job.config.model)
+        tracker = _if_loadable(bool(wanted), lambda: load_tracker(BUILT_IN, workspace), "pitch")
+        encoder = _if_loadable(
+            bool(wanted),
+            lambda: _local_encoder(job.dataset.encoder, workspace),
+            "the measure of words and the other speaker's clip",
+        )
+        speaker_encoder = _if_loadable("likeness" in wanted, judges.load_speaker_encoder, "likeness")
+        self.judges = Judges(
+            tracker if "pitch" in wanted else None, encoder if "content" in wanted else None, speaker_encoder
+        )
+        spoken = [example for example in dict.fromkeys(job.split.train) if not example.mute]
+        candidates = job.split.held_out or spoken
+        self._speaker = min(example.speaker for example in candidates)
+        self._featured = self._longest(candidates)[:FEATURED_CLIPS]
+        own = self._longest(spoken)
+        self._references = spread(own[: max(len(own) // 2, TARGET_CLIPS)], TARGET_CLIPS) if wanted else []
+        self._target = Target.of(self._hear(self._references, Judges(tracker, None, speaker_encoder)))
+        self._asked: dict[str, Heard] = {}
+        self._other: Arrays | None = None
+        self.semitones = 0.0
+        self.bounds = Bounds({}, self._target.own_likeness)
+        if tracker and encoder:
+            self._prepare_other(Judges(tracker, encoder, speaker_encoder))
+
+    def _longest(self, examples: list[Example]) -> list[Example]:
+        own = (example for example in examples if example.speaker == self._speaker)
+        return sorted(own, key=lambda example: -example.frames)
+
+    def _read(self, examples: list[Example]) -> Iterator[tuple[Example, Arrays]]:
+        for example in examples:
+            try:
+                yield example, load_example(self._job.run, example)
+            except RvcError as error:
+                self._unreadable({example.id: f"A clip of {example.source}: {error}"})
+
+    def _audio(self, samples: np.ndarray) -> Audio:
+        return Audio(samples, self._job.config.audio.sample_rate)
+
+    def _hear(self, examples: list[Example], listeners: Judges) -> list[Heard]:
+        return [listeners.hear(self._audio(arrays.wave)) for _, arrays in self._read(examples)]
+
+    def _prepare_other(self, listeners: Judges) -> None:
+        """Turn the other speaker's clip into an example, at the target's pitch, and find the floors."""
+        config, source = self._job.config, Audio.load(OTHER_SPEAKER)
+        heard = listeners.hear(source)
+        if config.model.use_f0:
+            self.semitones = judges.shift_to(self._target.median_hz, heard)
+        self._asked[OTHER] = asked = heard.shifted(self.semitones)
+        assert asked.content is not None and asked.f0_hz is not None
+        content, wave = asked.content.repeat(2, axis=0), source.samples
+        wave = resample(wave, source.sample_rate, config.audio.sample_rate)
+        frames = len(content)
+        self._other = Arrays(wave[: frames * config.audio.hop_samples], content, asked.f0_hz[:frames])
+        for _, arrays in self._read(self._featured[:1]):
+            real, unconverted = self._audio(arrays.wave), self._audio(wave)
+            floors = judges.floors(asked, self.judges.hear(real), self._target)
+            floors["mel_l1"] = judges.mel_distance(real, unconverted, config.audio)
+            self.bounds = replace(self.bounds, floors=floors)
+
+    def _judge(self, key: str, preview: validation.Preview) -> Values:
+        if self.judges == Judges():
+            return {}
+        if key not in self._asked:
+            self._asked[key] = self.judges.hear(preview.real)
+        return compare(self._asked[key], self.judges.hear(preview.generated), self._target.identity)
+
+    def _remake(self, found: Findings, examples: list[Example], judge: bool) -> dict[str, Values]:
+        """Put the target's own clips through the generator. Returns the values of those that could be read."""
+        config, values, collapses = self._job.config, {}, []
+        order = self._job.split.held_out or self._featured
+        for example, arrays in self._read(examples):
+            index = order.index(example)
+            preview = validation.preview(self._generator, arrays, example.speaker, index, config)
+            collapses.append(validation.collapse(preview, config.audio))
+            values[example.id] = {"mel_l1": preview.mel_l1}
+            if example in self._featured:
+                found.samples[f"clip{self._featured.index(example) + 1}"] = preview
+                values[example.id] |= self._judge(example.id, preview) if judge else {}
+        found.collapse = collapses[0] if collapses and all(collapses) else None
+        return values
+
+    def examine(self, weights: Tree, tasks: Task) -> Findings:
+        """`weights` are a voice's: they have no posterior encoder."""
+        job, found, judge = self._job, Findings(), Task.SCORE in tasks
+        bind(self._generator, weights)
+        measured = job.split.held_out if Task.MEASURE in tasks else []
+        values = self._remake(found, measured or self._featured, judge and bool(measured))
+        if measured:
+            found.held_out, found.clips = average(values.values()), len(values)
+        if self._other and (judge or Task.SAMPLE in tasks):
+            preview = validation.preview(self._generator, self._other, self._speaker, 0, job.config)
+            found.samples[OTHER] = preview
+            found.other = self._judge(OTHER, preview) if judge else {}
+        if judge and (found.held_out or found.other):
+            found.basis = digest(
+                list(values),
+                sorted(found.held_out),
+                sorted(found.other),
+                [example.id for example in self._references],
+                file_digest(OTHER_SPEAKER) if found.other else None,
+                job.config.audio.model_dump(),
+            )
+        return found
