@@ -21,7 +21,7 @@ from rvc_mlx.storage import Workspace
 DEFAULT, NEXT_BEST = "contentvec", "wav2vec2"
 LAYERS = {"v1": 9, "v2": 12}
 WIDTHS = {True: 256, False: 768}
-FOLDER_WEIGHTS = ("model.safetensors", "pytorch_model.bin", "hubert_base.pt")
+FOLDER_WEIGHTS = (*pretrained.FOLDER_WEIGHTS, "hubert_base.pt")
 MAX_CONFIG_BYTES = 1 << 20
 
 

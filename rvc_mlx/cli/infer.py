@@ -24,7 +24,7 @@ def _result(report: "Report", device: str) -> Result:
         files = f"{len(report.written)} of {count} files, " if count > 1 else ""
         lines.append(
             f"Converted {files}{seconds:.1f} s of audio in {report.elapsed_seconds:.1f} s "
-            f"({speed:.2g}× real time) on the {device}."
+            f"({speed:.2f}× real time) on the {device}."
         )
     errors = [file.error for file in report.failed]
     if errors and count > 1:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from rvc_mlx.config.costs import check_costs
 from rvc_mlx.config.section import Section
 
 FRAMES_PER_SECOND = 100
@@ -105,6 +106,7 @@ class ModelConfig(Section):
             raise ValueError("model.decoder is source_filter, which needs model.use_f0 to be true")
         if self.decoder == "hifigan" and self.decoder_width < 2 ** len(rates):
             raise ValueError(f"model.decoder_width is halved {len(rates)} times, and is too small for that")
+        check_costs(self)
         return self
 
 

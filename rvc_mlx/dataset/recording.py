@@ -9,11 +9,13 @@ import numpy as np
 from rvc_mlx.audio import AudioReader, Spool, high_pass, resample_blocks
 from rvc_mlx.dataset import slicer
 from rvc_mlx.dataset.quality import Meter
-from rvc_mlx.dataset.record import Clip, Source
+from rvc_mlx.dataset.record import Clip, Quality, Source
 from rvc_mlx.errors import RvcError
 
 MIN_CLIP_SECONDS = 0.2
 MAX_PEAK = 2.5
+MIN_VOICE_OVER_NOISE_DB = 20
+USUAL_PEAK_LEVEL_DB, FAINTEST_VOICE_DB = -30, -75
 NOT_FINITE = "It holds NaN or infinite samples. Export it again."
 SILENT, TOO_SHORT, TOO_LOUD = "silence", "too short", "too loud"
 _NOTHING_KEPT = {
@@ -50,10 +52,20 @@ def _fault(clip: np.ndarray, level: np.ndarray, rate: int) -> str | None:
     return None if peak <= MAX_PEAK else TOO_LOUD
 
 
-def _cut(signal: Spool, rate: int, keep: Keep) -> tuple[list[Clip], Counter[str | None]]:
+def _makeup_gain(level: np.ndarray, quality: Quality) -> float:
+    """What lifts a clean voice that was recorded far too low clear of the threshold of silence; else 1."""
+    voice_db, floor_db = quality.voice_level_db, quality.noise_floor_db
+    is_clean = floor_db is not None and voice_db - floor_db >= MIN_VOICE_OVER_NOISE_DB
+    if not is_clean or voice_db < FAINTEST_VOICE_DB or level.max() > 10 ** (USUAL_PEAK_LEVEL_DB / 20):
+        return 1
+    return max(10 ** ((slicer.SILENCE_DB + MIN_VOICE_OVER_NOISE_DB - voice_db) / 20), 1)
+
+
+def _cut(signal: Spool, rate: int, quality: Quality, keep: Keep) -> tuple[list[Clip], Counter[str | None]]:
     """The clips kept, and the samples of the signal by why they were dropped (None: they were not)."""
     hop = slicer.level_hop(rate)
     level = slicer.levels(signal.blocks(), hop)
+    level *= _makeup_gain(level, quality)  # Only for finding silence: each clip is levelled by itself.
     clips: list[Clip] = []
     fates: Counter[str | None] = Counter()
     counted_to = 0
@@ -88,7 +100,8 @@ def cut_recording(path: Path, source: Source, rate: int, keep: Keep) -> Source:
             return source.model_copy(
                 update={"seconds": seconds, "dropped_seconds": {"damaged": seconds}, "skipped": NOT_FINITE}
             )
-        clips, fates = _cut(signal, rate, keep)
+        quality = meter.quality(facts)
+        clips, fates = _cut(signal, rate, quality, keep)
     reason = next((fault for fault in (TOO_LOUD, TOO_SHORT) if fates[fault]), SILENT)
     outcome = {
         "seconds": seconds,
@@ -98,7 +111,7 @@ def cut_recording(path: Path, source: Source, rate: int, keep: Keep) -> Source:
         },
         "skipped": None if clips else _NOTHING_KEPT[reason],
         "damage": facts.damage(),
-        "quality": meter.quality(facts),
+        "quality": quality,
         "clips": tuple(clips),
     }
     return source.model_copy(update=outcome)

@@ -10,11 +10,10 @@ import numpy as np
 
 from rvc_mlx.dataset.duplicates import find_duplicates
 from rvc_mlx.dataset.record import Quality, Source, Survey
-from rvc_mlx.dataset.recording import SILENT, TOO_LOUD
+from rvc_mlx.dataset.recording import MIN_VOICE_OVER_NOISE_DB, SILENT, TOO_LOUD
 
 GOOD_MINUTES = 10
 CLIPPED_SHARE = 2e-4
-MIN_VOICE_OVER_NOISE_DB = 20
 QUIET_VOICE_DB = -36
 MIN_PITCH_SPAN_SEMITONES = 6
 PRESET_RATES = (32000, 40000, 48000)

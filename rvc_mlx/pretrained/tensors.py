@@ -29,7 +29,6 @@ def _read_safetensors(path: Path) -> dict[str, np.ndarray]:
             assert isinstance(lazy, dict)
             if sum(value.nbytes for value in lazy.values()) > source.size:
                 raise ValueError("its tensors claim more bytes than it has")
-            # One at a time, so that only one tensor is ever held twice.
             return {name: _to_numpy(lazy.pop(name)) for name in list(lazy)}
         except (RuntimeError, ValueError) as error:
             raise Damaged(source.name, f"{error!s:.200}".rstrip(".")) from error
@@ -38,4 +37,4 @@ def _read_safetensors(path: Path) -> dict[str, np.ndarray]:
 def _to_numpy(value: mx.array) -> np.ndarray:
     value = value.astype(mx.float32) if value.dtype == mx.bfloat16 else value
     mx.eval(value)  # A failure inside NumPy's conversion would end the process.
-    return np.array(value)
+    return np.asarray(value)  # A view, which keeps `value` alive.

@@ -9,7 +9,9 @@ import soundfile
 from PIL import Image, ImageColor
 
 from rvc_mlx import Audio, Converter, ConvertOptions, Voice
+from rvc_mlx.cli.infer import _result
 from rvc_mlx.conversion import networks, pitch_picture
+from rvc_mlx.conversion.files import Report, Written
 from tests.support.conversion import runnable_voice
 from tests.support.sounds import vowel
 
@@ -162,3 +164,8 @@ def test_conversion_imports_nothing_slow_and_no_second_openmp(infer, workspace):
     )
     assert "rvc_mlx.conversion.pipeline" in done.stdout.split()
     assert not {"torch", "sklearn", "faiss", "librosa", "scipy"} & set(done.stdout.split())
+
+
+def test_a_high_speed_is_written_without_an_exponent():
+    report = Report([Written(Path("a"), Path("b"), 120, 40000, 0)], [], elapsed_seconds=1)
+    assert "(120.00× real time)" in _result(report, "GPU").summary

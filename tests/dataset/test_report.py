@@ -90,3 +90,16 @@ def test_check_fails_when_nothing_is_usable(cli, record_take):
     record_take("a.wav", np.zeros(16000))
     outcome = cli("check", "billy")
     assert outcome.code == 1 and "a.wav: It is silent" in outcome.out and "No recording" in outcome.err
+
+
+def test_a_clean_voice_recorded_far_too_low_is_kept_but_room_tone_is_not(cli, record_take):
+    sound = np.pad(phrases(0), (0, 2 * RATE))
+    takes = {"usual": sound, "faint": 0.01 * sound / np.abs(sound).max(), "room": hiss(2, RATE, 0.003)}
+    for name, samples in takes.items():
+        record_take(f"{name}.wav", samples, rate=RATE, subtype="PCM_24")
+    result = cli("check", "billy", "--json").json
+    faint, room, usual = result["files"]
+    assert (
+        faint["kept_seconds"] == pytest.approx(usual["kept_seconds"], abs=0.1) and usual["kept_seconds"] < 3
+    )
+    assert "silent" in room["skipped"] and flagged(result)["quiet"] == ["faint.wav"]

@@ -149,7 +149,9 @@ def test_a_damaged_download_says_what_to_delete(hub, workspace, weights):
 def test_safetensors(tmp_path):
     path = tmp_path / "model.safetensors"
     mx.save_safetensors(path, {"a": mx.full(500, 1.5, mx.bfloat16)})
-    assert read_tensors(path)["a"].tolist() == [1.5] * 500
+    tensor = read_tensors(path)["a"]
+    mx.eval(mx.zeros(500))  # Would take over the tensor's memory, if that had been freed.
+    assert tensor.tolist() == [1.5] * 500 and not tensor.flags.owndata
     whole = path.read_bytes()
     for length in (0, 4, 20, len(whole) - 1):
         path.write_bytes(whole[:length])
