@@ -64,6 +64,7 @@ LYING = npy(np.ones((2, 4), "f4")).replace(b"(2, 4), }" + b" " * 12, b"(99999999
         ({}, {"format_version": 2, "model": "new"}, "newer rvc-mlx.*Upgrade"),
         ({}, {"format_version": "1"}, "no format version"),
         ({}, {"model": META["model"] | {"decoder_width": 4096}}, "does not fit"),
+        ({}, {"model": META["model"] | {"hidden_width": 64, "heads": 64}}, "64 heads, over the limit"),
         ({}, {"model": META["model"] | {"layers": 10**9}}, "model.layers"),
         ({}, {"audio": {}}, "sample rate"),
         ({}, {"origin": {"loss": float("nan")}}, "settings"),
