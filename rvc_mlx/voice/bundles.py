@@ -14,7 +14,7 @@ from rvc_mlx.interop.untrusted import Archive, Source, open_source
 
 MAX_DEPTH = 3
 _MODEL_SUFFIXES = (".pth", ".pt", ".npz")
-_TRAINING_FILE = re.compile(r"[GD]_\d+|(f0)?[GD]\d\dk|hubert_base|rmvpe|fcpe.*|.*\.spec")
+_TRAINING_FILE = re.compile(r"[GD]_(\d+|latest)|(f0)?[GD]\d\dk|hubert_base|rmvpe|fcpe(_c_v\d+)?|.*\.spec")
 # What RVC and Applio add to a voice's name when they name its files.
 _DECORATIONS = re.compile(
     r"(added|trained)_(ivf\d+_flat_?)?(nprobe_\d+_?)?|_e\d+(_s\d+)?$|_\d+e_\d+s(_best_epoch)?$|_v[12]$"

@@ -41,6 +41,10 @@ _EXTENSIONS = {
 }
 
 
+class Unrecognised(RvcError):
+    """A file that is no model of any kind, unlike one that is damaged."""
+
+
 @dataclass(frozen=True)
 class Contents:
     """`container` is "rvc-mlx", "pth", "mlx-port", "index" or "zip".
@@ -90,4 +94,6 @@ def _unrecognised(name: str, head: bytes) -> RvcError:
     for starts, title, remedy in _SIGNATURES if what is None else ():
         if head.lstrip().startswith(starts):
             what, advice = title, remedy
-    return RvcError(f"{name} is {what or 'a file of an unknown kind'}, not a voice. {advice or GIVE_A_VOICE}")
+    return Unrecognised(
+        f"{name} is {what or 'a file of an unknown kind'}, not a voice. {advice or GIVE_A_VOICE}"
+    )

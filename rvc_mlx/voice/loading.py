@@ -16,7 +16,7 @@ from rvc_mlx.interop.untrusted import Source, open_source
 from rvc_mlx.interop.voice_model import DEFAULT_ENCODER, encoder_name, read_voice_model, rvc_encoder
 from rvc_mlx.storage import Run
 from rvc_mlx.voice.bundles import Bundle, listing
-from rvc_mlx.voice.contents import GIVE_A_VOICE, Contents, read_contents
+from rvc_mlx.voice.contents import GIVE_A_VOICE, Contents, Unrecognised, read_contents
 from rvc_mlx.voice.file import parse_meta, read_voice_file
 from rvc_mlx.voice.retrieval import Retrieval
 from rvc_mlx.voice.voice import Voice, check_weights
@@ -91,7 +91,11 @@ def _only_voice(bundle: Bundle) -> Iterator[Found]:
 
 def _is_voice(bundle: Bundle, file: PurePosixPath) -> bool:
     with bundle.open(file) as source:
-        return read_contents(source).is_voice
+        try:
+            return read_contents(source).is_voice
+        except Unrecognised:
+            events.info(f"Passing over {source.name}, which is not a model.")
+            return False
 
 
 def load_voice(path: Path, index: Path | None = None) -> Voice:

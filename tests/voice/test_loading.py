@@ -97,6 +97,8 @@ def test_a_download_as_people_share_it(tmp_path, as_zip):
         f"My Voice/logs/{ADDED('x')}": index(5),
         f"My Voice/logs/{TRAINED}": index(0),
         "My Voice/logs/D_100.pth": b"",
+        "My Voice/logs/G_latest.pth": PTH,
+        "My Voice/leia-me.pt": "Olá".encode(),
         "My Voice/other.pt": written(lambda path: write_pth(path, {"a": np.ones(1)}), ".pth"),
     }
     path = tmp_path / ("billy.zip" if as_zip else "billy")
@@ -104,6 +106,10 @@ def test_a_download_as_people_share_it(tmp_path, as_zip):
     voice = Voice.load(str(path))
     assert (voice.name, vectors(voice)) == ("billy", 5)
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_voice_may_be_named_after_its_pitch_tracker(tmp_path):
+    assert vectors(Voice.load(lay_out(tmp_path, {"fcpe_billy.pth": PTH, "a.index": index(2)}))) == 2
 
 
 @pytest.mark.parametrize("member", ["../billy.pth", "/tmp/billy.pth", r"..\billy.pth", "C:/billy.pth"])
@@ -152,6 +158,7 @@ def weight(key, value):
         (weight("dec.cond.bias", np.ones(16, int)), "as int64"),
         (config(3, 2**30), "hidden_width"),
         (config(13, 4096), "does not fit"),
+        (config(3, 4096), "hidden_width.*over the limit"),
         (config(6, 64), "lacks"),
         (config(17, 40000), "makes 16000 samples a second"),
         ({"config": "40k"}, "list of 18"),
