@@ -24,7 +24,7 @@ UNUSED_CHANNEL_POWER = 1e-3
 CANCELLED_POWER = 0.2
 MAX_PADDING_SAMPLES = 4096
 MOVIE_TICKS_PER_SECOND = 600  # Apple's, which is the coarsest in use.
-# Floats on the scale of 32-bit integers occur. Larger ones are damage, and would overflow in the filters.
+# Floats on the scale of 32-bit integers occur. Far larger ones would overflow in the filters.
 MAX_SAMPLE = 2.0**32
 # FFmpeg cuts too much or too little from the end of these, so its trimming is switched off and the
 # stated length used. The values are the packets at the start that hold no sound.
@@ -44,7 +44,7 @@ class AudioFacts:
     """Samples at full scale in any channel."""
     skipped_packets: int = 0
     non_finite_samples: int = 0
-    """Samples that were NaN, infinite or beyond `MAX_SAMPLE`, and were read as 0."""
+    """Samples that were NaN or infinite, and were read as 0."""
     understated: bool = False
     """Whether the sound went on past the length in its header."""
 
@@ -204,16 +204,17 @@ class AudioReader:
         for _, section in self._sections():
             for block in section:
                 if block.shape[1] == channels:
-                    values = np.where(np.abs(block) <= MAX_SAMPLE, block, 0).astype(np.float64)
+                    values = np.where(np.isfinite(block), block, 0).astype(np.float64)
                     values -= values.mean(axis=0)  # An offset would pass for sound that the channels share.
                     products += values.T @ values
         return mix_weights(products)
 
     def _mixed(self, block: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        finite = np.abs(block) <= MAX_SAMPLE
+        finite = np.isfinite(block)
         if not finite.all():
             self.facts.non_finite_samples += int((~finite).any(axis=1).sum())
             block = np.where(finite, block, 0)
+        block = block.clip(-MAX_SAMPLE, MAX_SAMPLE)
         size = np.abs(block)
         self.facts.peak = max(self.facts.peak, float(size.max()))
         self.facts.clipped_samples += len(np.unique(np.nonzero(size >= FULL_SCALE)[0]))

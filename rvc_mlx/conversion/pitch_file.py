@@ -139,6 +139,8 @@ def curve_for_frames(points: np.ndarray, frames: int, path: Path) -> np.ndarray:
             f"{path} covers {times[0]:.2f} to {times[-1]:.2f} s, but the audio lasts {wanted[-1]:.2f} s. "
             "Check that they belong together; audio that it does not cover gets no pitch."
         )
+    if not hz.any():
+        events.warn(f"{path} gives no pitch anywhere, so the voice will whisper. Check its second column.")
     # Rounding keeps a frame that falls on a point from taking a trace of its neighbour.
     position = np.interp(wanted, times, np.arange(len(times))).round(6)
     before, after = hz[np.floor(position).astype(int)], hz[np.ceil(position).astype(int)]

@@ -15,6 +15,7 @@ from rvc_mlx.config import FRAMES_PER_SECOND
 ANALYSIS_RATE = 16000
 FRAME_SAMPLES = ANALYSIS_RATE // FRAMES_PER_SECOND
 MAX_PEAK = 0.95
+SUSPECT_PEAK = 100
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,11 @@ def open_file(path: Path) -> Iterator[Source]:
     with open_source(str(path), reader.blocks, reader.facts.sample_rate) as source:
         if damage := reader.facts.damage():
             events.warn(f"{path}: {damage}.")
+        if (peak := reader.facts.peak) > SUSPECT_PEAK:
+            events.warn(
+                f"{path} peaks at {peak:.3g} times full scale, and all of it is turned down to fit. "
+                "If the result is too quiet, that peak is damage: remove it."
+            )
         yield source
 
 

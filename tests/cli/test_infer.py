@@ -169,3 +169,9 @@ def test_conversion_imports_nothing_slow_and_no_second_openmp(infer, workspace):
 def test_a_high_speed_is_written_without_an_exponent():
     report = Report([Written(Path("a"), Path("b"), 120, 40000, 0)], [], elapsed_seconds=1)
     assert "(120.00× real time)" in _result(report, "GPU").summary
+
+
+def test_absurd_samples_are_pointed_out_and_do_not_end_a_batch(infer):
+    soundfile.write("absurd.wav", 3e38 * np.sign(SOUND.samples), 44100, "FLOAT")
+    result = infer("absurd.wav", "in.wav", "--json").json
+    assert len(result["converted"]) == 2 and "times full scale" in result["warnings"][0]

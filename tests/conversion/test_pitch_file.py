@@ -66,3 +66,8 @@ def test_a_curve_of_another_length_is_pointed_out(tmp_path, notices):
 def test_refusals(tmp_path, data, cause):
     with pytest.raises(RvcError, match=rf"curve\.csv.*{cause}"):
         read(tmp_path, data)
+
+
+def test_a_curve_whose_pitch_column_is_blank_is_pointed_out(tmp_path, notices):
+    assert read(tmp_path, "Time,,Pitch\n0,,220\n0.01,,220\n", 2) == [0, 0]
+    assert "no pitch anywhere" in notices[0].text
