@@ -15,7 +15,7 @@ from rvc_mlx.config import EncoderSpec, FeaturesConfig, ModelConfig
 from rvc_mlx.errors import RvcError
 from rvc_mlx.interop.encoders import encoder_from_torch, encoder_shape, takes_unit_variance
 from rvc_mlx.models.content_encoder import WINDOW_SAMPLES, ContentEncoder
-from rvc_mlx.models.weights import check_shapes, load_weights, parameter_shapes
+from rvc_mlx.models.weights import check_shapes, parameter_shapes
 from rvc_mlx.storage import Workspace
 
 DEFAULT, NEXT_BEST = "contentvec", "wav2vec2"
@@ -145,5 +145,8 @@ def load_encoder(spec: EncoderSpec, workspace: Workspace) -> Encoder:
         )
     network = ContentEncoder(shape)
     # Moved one at a time, so that the weights are never all held twice.
-    load_weights(network, {name: mx.array(weights.pop(name)) for name in parameter_shapes(network)}, source)
+    network.load_weights(
+        [(name, mx.array(weights.pop(name), mx.float32)) for name in parameter_shapes(network)]
+    )
+    mx.eval(network.parameters())
     return Encoder(spec, network, unit_variance)
