@@ -1,6 +1,13 @@
 """Audio at 16 kHz to what a voice listens to: content features and pitch."""
 
-from rvc_mlx.analysis.content import Encoder, choose_encoder, encoder_name, encoder_spec, load_encoder
+from rvc_mlx.analysis.content import (
+    Encoder,
+    choose_encoder,
+    encoder_name,
+    encoder_spec,
+    load_encoder,
+    stated_encoder,
+)
 from rvc_mlx.analysis.files import AUTO, SAMPLE_RATE, file_digest
 from rvc_mlx.analysis.pitch import BUILT_IN, Tracker, TrackerSpec, choose_tracker, load_tracker, tracker_name
 
@@ -18,5 +25,6 @@ __all__ = [
     "file_digest",
     "load_encoder",
     "load_tracker",
+    "stated_encoder",
     "tracker_name",
 ]

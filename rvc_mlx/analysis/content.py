@@ -87,6 +87,13 @@ def choose_encoder(
     return encoder_spec(name, fingerprint, features, model), fallback
 
 
+def stated_encoder(features: FeaturesConfig, model: ModelConfig, workspace: Workspace) -> EncoderSpec:
+    """The encoder that made features or a voice elsewhere. It is not run now, so nothing is downloaded."""
+    if (name := encoder_name(features.encoder)) in pretrained.ENCODERS:
+        return encoder_spec(name, None, features, model)
+    return choose_encoder(features, model, workspace)[0]
+
+
 def _weights_at(path: Path) -> Path | None:
     return next(filter(os.path.isfile, [path, *(path / name for name in FOLDER_WEIGHTS)]), None)
 

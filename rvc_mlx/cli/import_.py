@@ -21,13 +21,9 @@ def _with_encoder(voice: "Voice", choice: str, workspace: Workspace) -> "Voice":
     from rvc_mlx.pretrained import ENCODERS
 
     features = FeaturesConfig(encoder=choice or analysis.AUTO, encoder_layer=voice.encoder.layer)
-    name = analysis.encoder_name(features.encoder)
-    if name == analysis.AUTO:
+    if analysis.encoder_name(features.encoder) == analysis.AUTO:
         raise RvcError(f"--encoder must say what the voice was trained on: {', '.join(ENCODERS)} or a path.")
-    if name in ENCODERS:  # Nothing is downloaded until audio is converted.
-        encoder = analysis.encoder_spec(name, None, features, voice.model)
-    else:
-        encoder, _ = analysis.choose_encoder(features, voice.model, workspace)
+    encoder = analysis.stated_encoder(features, voice.model, workspace)
     origin = {key: value for key, value in voice.origin.items() if key != "encoder_assumed"}
     return replace(voice, encoder=encoder, origin=origin)
 

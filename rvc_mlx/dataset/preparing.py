@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rvc_mlx import events, storage
-from rvc_mlx.analysis import AUTO, choose_encoder
+from rvc_mlx.analysis import AUTO, encoder_name, stated_encoder
 from rvc_mlx.config import Config, FeaturesConfig, load_config
 from rvc_mlx.dataset.adopting import adopt
 from rvc_mlx.dataset.building import build
@@ -137,8 +137,8 @@ def adopt_experiment(
         )
     experiment = read_experiment(folder)
     spec = experiment.encoder
-    if encoder and encoder != AUTO:
-        spec, _ = choose_encoder(FeaturesConfig(encoder=encoder), experiment.architecture.model, workspace)
+    if encoder and encoder_name(encoder) != AUTO:
+        spec = stated_encoder(FeaturesConfig(encoder=encoder), experiment.architecture.model, workspace)
     events.info(f"Taking the clips and features of {folder}, as made by the encoder {spec.name}.")
     with _writing(run) as earlier:
         record = adopt(run, experiment, spec, workspace)

@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
@@ -67,7 +68,7 @@ def is_experiment(folder: Path) -> bool:
 def read_experiment(folder: Path) -> Experiment:
     """Opens the filelist, the settings and one clip."""
     examples = _present(_read_filelist(folder), folder)
-    first = next(example for example in examples if not example.mute)
+    first = _first_readable([example for example in examples if not example.mute])
     if any((example.f0_hz is None) != (first.f0_hz is None) for example in examples):
         raise RvcError(f"{folder / 'filelist.txt'} mixes lines with and without pitch. {_REMEDY}")
     architecture = _architecture(folder, first)
@@ -164,6 +165,16 @@ def _present(examples: list[ExperimentExample], folder: Path) -> list[Experiment
             f"not beside {folder}. Copy it there to train on them too."
         )
     return whole
+
+
+def _first_readable(examples: list[ExperimentExample]) -> ExperimentExample:
+    """RVC leaves NaN in some clips' features. If all are bad, reading the first will say how."""
+    for example in examples:
+        with suppress(RvcError):
+            _read_floats(example.content, 2)
+            AudioReader(example.wave)
+            return example
+    return examples[0]
 
 
 def _architecture(folder: Path, example: ExperimentExample) -> Architecture:

@@ -81,9 +81,15 @@ def test_an_experiment_in_our_own_logs_is_never_written_to(record_take, prepare,
     assert stamps(folder) == before
 
 
-def test_a_clip_with_bad_features_is_named_and_left_out(workspace, notices, tmp_path):
+def test_naming_the_encoder_of_an_experiment_downloads_nothing(workspace, hub, tmp_path):
+    run, _ = adopt_experiment(write_experiment(tmp_path / "RVC/billy"), workspace, encoder="spin")
+    assert read_record(run).encoder.name == "spin" and not hub.requests
+
+
+@pytest.mark.parametrize("bad", ["0_0.npy", "0_1.npy"])
+def test_a_clip_with_bad_features_is_named_and_left_out(bad, workspace, notices, tmp_path):
     folder = write_experiment(tmp_path / "RVC/billy")
-    np.save(folder / "3_feature768/0_1.npy", np.full((24, 768), np.nan))
+    np.save(folder / "3_feature768" / bad, np.full((24, 768), np.nan))
     run, _ = adopt_experiment(folder, workspace)
     assert len(read_record(run).clips) == 2
-    assert ["0_1.npy" in notice.text for notice in notices if notice.level == "warning"] == [True]
+    assert [bad in notice.text for notice in notices if notice.level == "warning"] == [True]
