@@ -6,6 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from rvc_mlx.cli.common import DEFAULTS, Common, Result
+from rvc_mlx.cli.voice_files import destination
 from rvc_mlx.config import ConvertOptions
 from rvc_mlx.errors import RvcError
 
@@ -16,7 +17,7 @@ def command(
     recording: Path,
     /,
     *,
-    output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    output: Annotated[str | None, Parameter(alias="-o")] = None,
     f0: Annotated[str, Parameter(help=_AS_FOR_INFER["f0"].description)] = _AS_FOR_INFER["f0"].default,
     overwrite: bool = False,
     common: Common = DEFAULTS,
@@ -30,7 +31,8 @@ def command(
     recording
         An audio or video file.
     output
-        The CSV file; the picture gets its name with .png. By default in.pitch.csv beside in.wav.
+        The CSV file, or a folder; the picture gets its name with .png.
+        By default in.pitch.csv beside in.wav.
     overwrite
         Replace results that already exist.
     """
@@ -45,10 +47,9 @@ def command(
     from rvc_mlx.conversion.tracking import track_pitch
 
     options = ConvertOptions(f0=f0)
-    name = f"{recording.stem}.pitch.csv"
-    table = recording.parent / name if output is None else output / name if output.is_dir() else output
+    table = destination(output, recording.parent / f"{recording.stem}.pitch.csv")
     if table.suffix.lower() != ".csv":
-        raise RvcError(f"{table} does not end in .csv. Give -o a CSV file's name, or a folder that exists.")
+        raise RvcError(f"{table} does not end in .csv. Give -o a CSV file's name, or a folder.")
     picture = table.with_suffix(".png")
     guard = OutputGuard([recording], overwrite=overwrite)
     guard.check(table)

@@ -1,4 +1,4 @@
-"""What the commands that write or show voices share."""
+"""What the commands that write or show voices, and the files around them, share."""
 
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path

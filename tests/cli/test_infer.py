@@ -175,3 +175,9 @@ def test_absurd_samples_are_pointed_out_and_do_not_end_a_batch(infer):
     soundfile.write("absurd.wav", 3e38 * np.sign(SOUND.samples), 44100, "FLOAT")
     result = infer("absurd.wav", "in.wav", "--json").json
     assert len(result["converted"]) == 2 and "times full scale" in result["warnings"][0]
+
+
+def test_the_pitch_curve_goes_into_a_new_folder(cli):
+    SOUND.save("in.wav")
+    assert cli("pitch", "in.wav", "--f0", "swiftf0", "-o", "curves/").code == 0
+    assert sorted(path.name for path in Path("curves").iterdir()) == ["in.pitch.csv", "in.pitch.png"]
