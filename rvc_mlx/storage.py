@@ -1,5 +1,6 @@
 """Where things live on disk, and how they get there whole."""
 
+import fcntl
 import os
 import shutil
 import unicodedata
@@ -20,6 +21,9 @@ def _sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+        if path.is_dir() and hasattr(fcntl, "F_FULLFSYNC"):
+            with suppress(OSError):  # macOS's fsync stops at the drive's cache; network drives lack this.
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
     finally:
         os.close(descriptor)
 
@@ -59,6 +63,8 @@ def atomic(path: Path) -> Iterator[Path]:
             for written in [*(temporary.iterdir() if temporary.is_dir() else ()), temporary]:
                 _sync(written)
             temporary.replace(path)
+            if path.is_dir():  # A checkpoint, which must outlive a power cut before an older one goes.
+                _sync(path.parent)
     finally:
         with suppress(OSError):  # The first failure is the one worth reporting.
             remove(temporary)

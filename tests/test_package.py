@@ -1,5 +1,6 @@
 """The public surface, and what every command shares."""
 
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -47,6 +48,12 @@ def test_a_fault_of_ours_is_a_failure_without_a_traceback(cli, monkeypatch):
     monkeypatch.setattr(voices, "Result", lambda *_: 1 / 0)
     failed = cli("voices")
     assert failed.code == 1 and "ZeroDivisionError" in failed.err and "Traceback" not in failed.err
+
+
+def test_ctrl_c_is_reported_like_any_failure(cli, monkeypatch):
+    monkeypatch.setattr(voices, "Result", lambda *_: signal.default_int_handler(signal.SIGINT, None))
+    stopped = cli("voices", "--json")
+    assert stopped.code == 130 and stopped.json["error"].startswith("Interrupted")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="macOS has Accelerate")

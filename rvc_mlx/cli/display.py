@@ -15,18 +15,30 @@ LOG_INTERVAL_SECONDS = 10
 _LOOKS = {"info": ("", ""), "warning": ("Warning: ", "yellow"), "fallback": ("FALLBACK: ", "bold yellow")}
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit. Ctrl-C also ends the `tee` that reads us, and training has yet to save."""
+        self.quiet = True
+
+
 class Display:
     def __init__(self) -> None:
         self.notices: list[Notice] = []
-        self._console = Console(stderr=True, soft_wrap=True)
+        self._console = _Console(stderr=True, soft_wrap=True)
         self._live = Live(console=self._console, transient=True, auto_refresh=False, redirect_stdout=False)
         self._starts: dict[str, tuple[float, float]] = {}
         self._logged_at = 0.0
 
     def __call__(self, event: Notice | Progress) -> None:
-        if isinstance(event, Progress):
-            self._progress(event)
-            return
+        try:
+            if isinstance(event, Progress):
+                self._progress(event)
+            else:
+                self._notice(event)
+        except OSError:  # The terminal was closed, or the log's disk is full.
+            self._console.quiet = True
+
+    def _notice(self, event: Notice) -> None:
         if event.level != "info":
             self.notices.append(event)
         label, style = _LOOKS[event.level]

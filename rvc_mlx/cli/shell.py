@@ -47,6 +47,7 @@ def _app(arguments: Sequence[str]) -> App:
         version=_version,
         default_parameter=Parameter(negative=""),
         result_action="return_value",
+        suppress_keyboard_interrupt=False,
     )
     asked = [module for module in COMMANDS if module.rstrip("_") in arguments[:1]]
     for order, module in enumerate(asked or COMMANDS):
@@ -75,7 +76,7 @@ def _execute(arguments: Sequence[str]) -> Result | None:
     except CycloptsError as error:
         return Result("", {}, f"{_usage_problem(error)} Add --help to see the options.", USAGE_EXIT)
     except KeyboardInterrupt:
-        return Result("", {}, "Interrupted. Run the same command to continue.", INTERRUPTED_EXIT)
+        return Result("", {}, "Interrupted. Nothing was left half-written.", INTERRUPTED_EXIT)
     except Exception as error:
         if os.environ.get("RVC_MLX_DEBUG"):
             raise

@@ -10,8 +10,10 @@ from rvc_mlx import events
 from rvc_mlx.cli.common import DEFAULTS, Common, Result
 from rvc_mlx.config import TrainConfig
 from rvc_mlx.config.loading import parse_assignments
+from rvc_mlx.errors import RvcError
 
 if TYPE_CHECKING:
+    from rvc_mlx.training.host import GpuInterrupted
     from rvc_mlx.training.request import Request
     from rvc_mlx.training.session import Outcome
 
@@ -68,11 +70,10 @@ def command(
         start_from=start_from,
         base=base,
     )
-    restarts = int(os.environ.get(RESTARTS_VARIABLE, 0))
-    if restarts:  # The first process has already gone back; going back again would undo its work.
+    if RESTARTS_VARIABLE in os.environ:  # The first process went back; doing so again would undo its work.
         resume_step, restart = None, False
     request = Request(common.open_workspace(), config, name, overrides, experiment, resume_step, restart)
-    return _diagnose(request) if diagnose else _train(request, restarts, common)
+    return _diagnose(request) if diagnose else _train(request, common)
 
 
 def _diagnose(request: "Request") -> Result:
@@ -85,24 +86,35 @@ def _diagnose(request: "Request") -> Result:
     return Result(f"Every output and gradient is finite up to step {step}.", {"step": step})
 
 
-def _train(request: "Request", restarts: int, common: Common) -> Result:
+def _train(request: "Request", common: Common) -> Result:
     from rvc_mlx.training.host import GpuInterrupted
     from rvc_mlx.training.loop import Stopped
-    from rvc_mlx.training.machines import launched_with_others
     from rvc_mlx.training.session import run_training
 
     try:
         return _summarise(run_training(request), common)
-    except Stopped as stop:
-        return Result("", {}, str(stop), 128 + stop.signal_number)
-    except GpuInterrupted as error:
-        if restarts >= error.restarts_allowed or launched_with_others():
-            raise
+    except (Stopped, RvcError) as error:
+        if isinstance(error, GpuInterrupted):
+            _restart_if_allowed(error)
+        message = str(error)
+        if request.restart or request.resume_step is not None:
+            flag = "--restart" if request.restart else "--resume-step"
+            message = message.replace("the same command", f"the same command without {flag}")
+        return Result("", {}, message, 128 + error.signal_number if isinstance(error, Stopped) else 1)
+
+
+def _restart_if_allowed(error: "GpuInterrupted") -> None:
+    """Replace this process with a new one, unless the last few reached no new checkpoint."""
+    from rvc_mlx.training.machines import launched_with_others
+
+    count, _, checkpoint = os.environ.get(RESTARTS_VARIABLE, "0 ").partition(" ")
+    restarts = int(count) if checkpoint == error.last_checkpoint else 0
+    if restarts < error.restarts_allowed and not launched_with_others():
         events.warn(
-            "macOS's GPU watchdog stopped training. Resuming from the last checkpoint in a new process "
-            f"({restarts + 1} of {error.restarts_allowed})."
+            "macOS's GPU watchdog stopped training. Resuming from the last checkpoint in a new process."
         )
-        os.execve(sys.executable, sys.orig_argv, os.environ | {RESTARTS_VARIABLE: str(restarts + 1)})
+        history = {RESTARTS_VARIABLE: f"{restarts + 1} {error.last_checkpoint}"}
+        os.execve(sys.executable, sys.orig_argv, os.environ | history)
 
 
 def _verdict(outcome: "Outcome") -> list[str]:
@@ -124,7 +136,7 @@ def _summarise(outcome: "Outcome", common: Common) -> Result:
     job = outcome.job
     position, health, marks = job.state.position, job.state.health, job.voice_marks
     lines = [f"Trained {job.run.name} to step {position.step} on {outcome.device}, from {job.state.origin}."]
-    lines += _verdict(outcome)
+    lines += _verdict(outcome) if outcome.voice else []
     if health.skipped or health.repaired or health.unreadable:
         lines.append(
             f"Steps skipped: {health.skipped}; repaired: {health.repaired}. "
@@ -132,9 +144,13 @@ def _summarise(outcome: "Outcome", common: Common) -> Result:
         )
     if outcome.collapse:
         lines.append(f"This voice is not usable yet: it gives {outcome.collapse}.")
-    infer = ["rvc-mlx", "infer", "in.wav", "--model", outcome.voice.name]
-    if common.workspace != DEFAULTS.workspace:
-        infer += ["--workspace", str(common.workspace)]
+    if outcome.voice:
+        infer = ["rvc-mlx", "infer", "in.wav", "--model", outcome.voice.name]
+        if common.workspace != DEFAULTS.workspace:
+            infer += ["--workspace", str(common.workspace)]
+        lines += [f"Wrote {outcome.voice}", f"Next: {shlex.join(infer)}"]
+    else:
+        lines.append("The first machine has written the voice.")
     fields = {
         "name": job.run.name,
         "voice": outcome.voice,
@@ -156,4 +172,4 @@ def _summarise(outcome: "Outcome", common: Common) -> Result:
         "clamped_steps": health.clamped,
         "unreadable_clips": health.unreadable,
     }
-    return Result("\n".join([*lines, f"Wrote {outcome.voice}", f"Next: {shlex.join(infer)}"]), fields)
+    return Result("\n".join(lines), fields)

@@ -161,7 +161,7 @@ class TrainConfig(Section):
     cache_limit_gb: float = Field(2, ge=0, le=4096)
     """Most memory that MLX may keep in freed buffers."""
     watchdog_restarts: Steps = 5
-    """How often the `train` command restarts itself after macOS stops its GPU work."""
+    """How often the `train` command restarts itself, with no new checkpoint, when macOS stops the GPU."""
 
     @property
     def idle_parts(self) -> set[str]:

@@ -1,11 +1,11 @@
 """Make a prepared dataset fit the config that it is about to be trained with."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from rvc_mlx import events
 from rvc_mlx.analysis import AUTO, TrackerSpec, encoder_name
-from rvc_mlx.config import Config
+from rvc_mlx.config import Config, EncoderSpec
 from rvc_mlx.dataset.adopting import NO_PITCH
 from rvc_mlx.dataset.building import build
 from rvc_mlx.dataset.choices import decide, wanted
@@ -63,12 +63,17 @@ def _listing_again(record: DatasetRecord, workspace: Workspace, need: str) -> Li
 
 
 def ensure_prepared(
-    run: Run, config: Config, workspace: Workspace, overrides: Mapping[str, Any] | None = None
+    run: Run,
+    config: Config,
+    workspace: Workspace,
+    overrides: Mapping[str, Any] | None = None,
+    check_encoder: Callable[[EncoderSpec], None] | None = None,
 ) -> DatasetRecord:
     """The run's dataset, cut again if `config` needs another rate or other features.
 
     The caller holds the run's lock. `overrides` are the `{"section.key": value}` already applied to
     `config`; an encoder or tracker named there outranks the flags that `preprocess` was given.
+    `check_encoder` may refuse the encoder that this comes to, before anything is rewritten.
     """
     record, overrides = read_record(run), overrides or {}
     if record.origin == "experiment":
@@ -85,6 +90,8 @@ def ensure_prepared(
     choices = decide(config, workspace, names, flags, kept)
     if choices.settings == record.settings:
         return record.model_copy(update={"fallbacks": choices.fallbacks})
+    if check_encoder:
+        check_encoder(choices.settings.encoder)
     need = _mismatch(run, record.settings, choices.settings)
     listing = _listing_again(record, workspace, need)
     events.info(f"{need} Preparing it again from {listing.folder}.")

@@ -118,10 +118,10 @@ def prune(run: Run, keep: int) -> None:
 def _verified_record(folder: Path) -> dict[str, Any]:
     try:
         record = json.loads((folder / RECORD).read_bytes())
-        if record.pop("digest") != _record_digest(record):
-            raise ValueError(f"{RECORD} has changed since it was written")
         if record["format_version"] > FORMAT_VERSION:
             raise RvcError(f"{folder} was written by a newer rvc-mlx. Upgrade to continue from it.")
+        if record.pop("digest") != _record_digest(record):
+            raise ValueError(f"{RECORD} has changed since it was written")
         for name, digest in record["files"].items():
             if file_digest(folder / name) != digest:
                 raise ValueError(f"{name} has changed since it was written")

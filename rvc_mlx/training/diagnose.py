@@ -57,6 +57,8 @@ class Probes:
 def _culprit(loop: Loop, job: Job, probes: Probes, loaded: Loaded) -> str | None:
     readings = loop.compute(loaded)
     failure = probes.first_failure()
+    if loop.guard.adapt_loss_scale(readings):
+        return None
     losses = [name for name, loss in readings.losses.items() if not mx.isfinite(loss).item()]
     if losses and not (failure or "").startswith("the output"):
         return f"{losses[0]}, though every layer's output is finite,"
@@ -81,7 +83,7 @@ def diagnose(job: Job, machines: Machines) -> tuple[int, str | None]:
     # The fault may lie long after the checkpoint, so get there at full speed.
     while state.position.step + 1 < (first_bad_step := _first_bad_step(job)):
         events.progress("Replaying to the first bad step", state.position.step + 1, first_bad_step)
-        replay.compute(replay.loader.load(state.position))
+        replay.guard.adapt_loss_scale(replay.compute(replay.loader.load(state.position)))
     loop, probes = Loop(job, machines, compiled=False), Probes()
     for network in ("generator", "discriminator"):
         for path, layer in getattr(loop.stepper.objective, network).named_modules():

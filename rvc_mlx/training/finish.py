@@ -34,7 +34,7 @@ def update_record(run: Run, **fields: Any) -> None:
 
 
 def wrote_voice(run: Run, path: Path) -> bool:
-    return path.is_file() and file_digest(path) == _read_record(run).get("voice_sha256")
+    return path.is_file() and file_digest(path) in _read_record(run).get("voice_digests", ())
 
 
 def _content(job: Job) -> Iterator[np.ndarray]:
@@ -79,4 +79,7 @@ def write_voice(job: Job, path: Path) -> None:
     with storage.atomic(path) as temporary:
         voice.save(temporary)
         _keep_other_voice(path, job.run)
-    update_record(job.run, voice_sha256=file_digest(path))
+        # Both, and before the rename, so that whichever a kill leaves is known as this run's.
+        update_record(
+            job.run, voice_digests=[file_digest(file) for file in (path, temporary) if file.exists()]
+        )

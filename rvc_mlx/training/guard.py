@@ -65,9 +65,10 @@ class Guard:
         verdict = Verdict(skipped, bool(broken_gradients) and not skipped)
         health.skipped += verdict.skipped
         health.repaired += verdict.repaired
-        if self._adapt_loss_scale(overflowed=skipped and not broken_losses):
+        if self.adapt_loss_scale(readings):
             return verdict
         if not (skipped or broken_gradients or broken_weights):
+            health.good_steps += 1
             health.bad_in_a_row, self._incidents = 0, []
             self._note_clamping(peaks)
             self._watch_critic(readings)
@@ -92,11 +93,12 @@ class Guard:
             return verdict._replace(fatal=fatal)
         return verdict
 
-    def _adapt_loss_scale(self, overflowed: bool) -> bool:
+    def adapt_loss_scale(self, readings: Readings) -> bool:
         """Return whether the step was only the scale finding its level, which is no fault."""
         health = self._health
         if self._settings.precision != "float16":
             return False
+        overflowed = not readings.applied.item() and all(map(np.isfinite, readings.losses.values()))
         if overflowed and health.loss_scale > 1:
             health.loss_scale, health.steps_since_overflow = max(health.loss_scale / 2, 1), 0
             events.info(

@@ -16,12 +16,15 @@ from rvc_mlx import events
 from rvc_mlx.config import Config
 from rvc_mlx.errors import RvcError
 from rvc_mlx.models.device import on_gpu
+from rvc_mlx.storage import Run
+from rvc_mlx.training.checkpoint import saved_folders
 
 GB = 1e9
 # The 40 kHz step's peak on the CPU, rounded up: weights, optimizers and gradients, then each clip.
 FIXED_BYTES, BYTES_PER_CLIP = 3.5 * GB, 0.7 * GB
-GPU_BATCH_SIZES = (8, 4, 3, 2)  # Metal's quick gradient for grouped kernels has no batch of 5 to 7.
-CPU_BATCH_SIZES = (4, 3, 2)  # A CPU gains nothing from more.
+# The discriminator sees twice these, and Metal's quick gradient for grouped kernels has no batch of 6.
+GPU_BATCH_SIZES = (8, 4, 2)
+CPU_BATCH_SIZES = (4, 2)  # A CPU gains nothing from more.
 WATCHDOG_SIGNS = ("Impacting Interactivity", "kIOGPUCommandBufferCallbackErrorTimeout")
 OUT_OF_MEMORY_SIGNS = (
     "insufficient memory",
@@ -35,9 +38,9 @@ GO_ON = "run the same command to continue from the last checkpoint"
 class GpuInterrupted(RvcError):
     """macOS stopped the GPU's work. Only a new process can use the GPU again."""
 
-    def __init__(self, message: str, restarts_allowed: int) -> None:
+    def __init__(self, message: str, restarts_allowed: int, last_checkpoint: str) -> None:
         super().__init__(message)
-        self.restarts_allowed = restarts_allowed
+        self.restarts_allowed, self.last_checkpoint = restarts_allowed, last_checkpoint
 
 
 def usable_memory_bytes() -> float:
@@ -99,7 +102,7 @@ class StopRequest:
 
 @contextmanager
 def deferred_signals() -> Iterator[StopRequest]:
-    """Note Ctrl-C, SIGTERM and a closed terminal, for the loop to act on. A second Ctrl-C stops at once."""
+    """Note Ctrl-C, SIGTERM and a closed terminal, for the loop to act on. A second Ctrl-C skips the save."""
     request = StopRequest()
 
     def note(number: int, _frame: object) -> None:
@@ -120,7 +123,7 @@ def deferred_signals() -> Iterator[StopRequest]:
 
 
 @contextmanager
-def watchdog_explained(config: Config) -> Iterator[None]:
+def watchdog_explained(config: Config, run: Run) -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
@@ -130,6 +133,7 @@ def watchdog_explained(config: Config) -> Iterator[None]:
             "macOS's GPU watchdog stopped training to keep the screen responsive. Let the display "
             f"sleep or lower train.batch_size, and {GO_ON}.",
             config.train.watchdog_restarts,
+            max((folder.name for folder in saved_folders(run)), default=""),
         ) from error
 
 

@@ -71,7 +71,6 @@ class Loop:
     def run(self, journal: Journal | None) -> None:
         """Train to the last step, or until patience ends. Only the leading machine has a `journal`."""
         state = self._job.state
-        first_step = state.position.step
         with host.deferred_signals() as stop, closing(self.loader.stream(state.position)) as stream:
             while state.position.step < self.last_step and not self._stops_early(journal):
                 started = time.perf_counter()
@@ -87,8 +86,10 @@ class Loop:
                     raise Stopped(message, stop.signal_number) from None
                 row["seconds"] = round(time.perf_counter() - started, 4)
                 last = state.position.step == self.last_step
-                if last and not fatal and state.health.bad_in_a_row >= self.last_step - first_step:
-                    fatal = "every step was bad"  # Too few to reach the limit, but no success.
+                if last and not fatal and not state.health.good_steps:
+                    fatal = (
+                        "every step was skipped or repaired"  # Too few to reach the limit, but no success.
+                    )
                 if journal:
                     journal.add_row(row)
                 if fatal:

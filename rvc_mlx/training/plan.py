@@ -43,9 +43,13 @@ def _whole_sources(clips: Sequence[Example], wanted: int) -> list[Example]:
         by_source[clip.source].append(clip)
     left = Counter(clip.speaker for clip in clips)
     held: list[Example] = []
-    for source in sorted(by_source, key=lambda name: zlib.crc32(name.encode(errors="replace"))):
-        group = by_source[source]
-        fits = len(group) <= max(wanted, LARGEST_HELD_OUT_SOURCE * len(clips))
+
+    def rank(group: list[Example]) -> tuple[int, int]:
+        """Recordings that exceed the share come last, the smallest of them first."""
+        return max(len(group), wanted), zlib.crc32(group[0].source.encode(errors="replace"))
+
+    for group in sorted(by_source.values(), key=rank):
+        fits = len(group) <= max(wanted, 0 if held else LARGEST_HELD_OUT_SOURCE * len(clips))
         if len(held) < wanted and fits and len(group) < left[group[0].speaker]:
             held += group
             left[group[0].speaker] -= len(group)

@@ -1,12 +1,12 @@
 """From a request to a Job that is ready to run. Whatever can be refused is refused before any work."""
 
 from dataclasses import asdict
+from functools import partial
 
 from rvc_mlx import events
 from rvc_mlx.config import Config
 from rvc_mlx.dataset import DatasetRecord, ensure_prepared, read_filelist, read_record
 from rvc_mlx.errors import RvcError
-from rvc_mlx.interop.voice_model import DEFAULT_ENCODER
 from rvc_mlx.storage import Run
 from rvc_mlx.training import host, resume, start
 from rvc_mlx.training.checkpoint import Checkpoint
@@ -67,13 +67,12 @@ def _continue(saved: Checkpoint, config: Config, dataset: DatasetRecord) -> None
         events.warn("The dataset has changed since that checkpoint; training goes on with the new clips.")
 
 
-def _announce_start(state: TrainState, config: Config, dataset: DatasetRecord) -> None:
+def _announce_start(state: TrainState, dataset: DatasetRecord) -> None:
     events.info(f"Starting from {state.origin}.")
-    rvcs_base = state.origin.startswith(start.BASE_ORIGIN) and isinstance(config.train.base, str)
-    if rvcs_base and dataset.encoder.name != DEFAULT_ENCODER:
+    if (then := state.first_encoder) and not resume.same_features(then, dataset.encoder):
         events.warn(
-            f"That base learned from {DEFAULT_ENCODER} features, and this dataset has those of "
-            f"{dataset.encoder.name}. Expect garbled words until training has made up for that."
+            f"Those weights learned from layer {then.layer} of {then.name}, and this dataset has layer "
+            f"{dataset.encoder.layer} of {dataset.encoder.name}. Expect garbled words for a long while."
         )
 
 
@@ -81,7 +80,8 @@ def lead(request: Request, run: Run, config: Config) -> Job:
     """The caller holds the run's lock."""
     saved = _saved(request, run, config)
     state = saved.state if saved else _new_state(request, run, config)
-    dataset = ensure_prepared(run, config, request.workspace, request.overrides)
+    check_encoder = partial(resume.check_encoder, saved) if saved else None
+    dataset = ensure_prepared(run, config, request.workspace, request.overrides, check_encoder)
     if len(dataset.speakers) > config.model.speakers:
         raise RvcError(
             f"{run.name} has {len(dataset.speakers)} speakers, "
@@ -92,10 +92,8 @@ def lead(request: Request, run: Run, config: Config) -> Job:
         _continue(saved, config, dataset)
     else:
         if run.metrics.exists() and not request.restart:
-            events.warn(
-                "The last attempt ended before its first checkpoint, so training starts at the beginning."
-            )
-        _announce_start(state, config, dataset)
+            events.warn(f"{run.name} has no checkpoint, so training starts again at the beginning.")
+        _announce_start(state, dataset)
     if not saved or saved.config.train.precision != config.train.precision:
         state.health.loss_scale = config.train.loss_scale if config.train.precision == "float16" else 1.0
     start.complete(state, config)
@@ -117,6 +115,7 @@ def share(job: Job | None, request: Request, machines: Machines) -> Job:
             "config": job.config.model_dump(mode="json"),
             "position": asdict(job.state.position),
             "health": asdict(job.state.health),
+            "origin": job.state.origin,
             "has_discriminator": "discriminator" in job.state.learners,
             "clips": _clips_of(job),
         }
@@ -124,7 +123,7 @@ def share(job: Job | None, request: Request, machines: Machines) -> Job:
     if job is None:
         run, config = request.workspace.run(told["name"]), Config.model_validate(told["config"])
         shapes = random_learners(_with(config, discriminator=told["has_discriminator"]))
-        state = TrainState(shapes, Position(**told["position"]), Health(**told["health"]))
+        state = TrainState(shapes, Position(**told["position"]), Health(**told["health"]), told["origin"])
         job = Job(run, config, read_record(run), split(read_filelist(run), config.train), state)
     if machines.any(_clips_of(job) != told["clips"]):
         raise RvcError(

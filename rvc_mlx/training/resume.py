@@ -62,11 +62,13 @@ def check_network(saved: Checkpoint, config: Config, what: str, remedy: str) -> 
         )
 
 
-def check_encoder(saved: Checkpoint, encoder: EncoderSpec) -> None:
-    def identity(spec: EncoderSpec) -> tuple[str, int]:
-        return spec.fingerprint or spec.name, spec.layer
+def same_features(one: EncoderSpec, other: EncoderSpec) -> bool:
+    """An encoder given by path is the same wherever it has moved."""
+    return (one.fingerprint or one.name, one.layer) == (other.fingerprint or other.name, other.layer)
 
-    if identity(saved.encoder) != identity(encoder):
+
+def check_encoder(saved: Checkpoint, encoder: EncoderSpec) -> None:
+    if not same_features(saved.encoder, encoder):
         raise RvcError(
             f"The checkpoint learned from layer {saved.encoder.layer} of {saved.encoder.name}, but "
             f"features.encoder and features.encoder_layer now give layer {encoder.layer} of {encoder.name}. "

@@ -13,7 +13,7 @@ from rvc_mlx.config import dump_config
 from rvc_mlx.errors import RvcError
 from rvc_mlx.models.device import describe_device
 from rvc_mlx.storage import Workspace
-from rvc_mlx.training import diagnose, finish, host, preparation, resume
+from rvc_mlx.training import checkpoint, diagnose, finish, host, preparation, resume
 from rvc_mlx.training.job import Job
 from rvc_mlx.training.journal import Journal
 from rvc_mlx.training.loop import Loop
@@ -24,7 +24,8 @@ from rvc_mlx.training.request import PathLike, Request, resolve, with_flags
 @dataclass(frozen=True)
 class Outcome:
     job: Job
-    voice: Path
+    voice: Path | None
+    """None on the machines that leave the writing to the first."""
     device: str
     first_step: int
     stopped_early: bool
@@ -55,7 +56,8 @@ def train(
         workspace: The folder that holds logs/ and weights/.
     """
     overrides = with_flags(overrides, max_steps=max_steps, max_epochs=max_epochs, seed=seed)
-    return run_training(Request(Workspace.at(workspace), config, name, overrides)).voice
+    request = Request(Workspace.at(workspace), config, name, overrides)
+    return request.workspace.voice_path(run_training(request).job.run.name)
 
 
 @contextmanager
@@ -71,7 +73,7 @@ def _prepared(request: Request, machines: Machines) -> Iterator[Job]:
         if job is None or machines.group:
             job = preparation.share(job, request, machines)
             stack.enter_context(host.device_for(job.config))
-        stack.enter_context(host.watchdog_explained(job.config))
+        stack.enter_context(host.watchdog_explained(job.config, job.run))
         stack.enter_context(host.awake(job.config.train.keep_awake))
         mx.eval(job.state.learners)
         yield job
@@ -79,7 +81,8 @@ def _prepared(request: Request, machines: Machines) -> Iterator[Job]:
 
 def _open_run(job: Job, loop: Loop, request: Request, device: str) -> None:
     run, dataset, buckets = job.run, job.dataset, loop.plan.buckets
-    resume.set_aside_after(run, None if request.restart else job.state.position.step)
+    afresh = request.restart or not checkpoint.saved_folders(run)
+    resume.set_aside_after(run, None if afresh else job.state.position.step)
     storage.write_text(run.config, dump_config(job.config))
     finish.update_record(
         run,
@@ -107,7 +110,7 @@ def run_training(request: Request) -> Outcome:
         if not machines.leads:
             loop.run(None)
             machines.any(False)  # Success is the leader's having written the voice.
-            return Outcome(job, voice, device, first_step, job.state.position.step < loop.last_step)
+            return Outcome(job, None, device, first_step, job.state.position.step < loop.last_step)
         _open_run(job, loop, request, device)
         if first_step >= loop.last_step:
             events.info(f"Already at step {first_step}. Raise --max-steps or --max-epochs to train further.")

@@ -1,6 +1,7 @@
 """The state that a run with no checkpoint starts from."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import mlx.core as mx
@@ -12,14 +13,13 @@ from rvc_mlx.errors import RvcError
 from rvc_mlx.interop.architecture import Architecture
 from rvc_mlx.interop.checkpoint import NetworkCheckpoint, read_checkpoint
 from rvc_mlx.interop.kinds import Kind
+from rvc_mlx.interop.voice_model import DEFAULT_ENCODER, rvc_encoder
 from rvc_mlx.pretrained import HubRefused, base_files, read_base
 from rvc_mlx.storage import Workspace
 from rvc_mlx.training import checkpoint, resume
 from rvc_mlx.training.gradients import Tree
 from rvc_mlx.training.learner import Learner, new_learner
 from rvc_mlx.training.state import Position, TrainState, random_learners
-
-BASE_ORIGIN = "the base"
 
 
 def _tree(tensors: Mapping[str, np.ndarray]) -> Tree:
@@ -30,7 +30,7 @@ def _from_base(generator: Path, discriminator: Path, config: Config) -> TrainSta
     read = read_base(generator, discriminator if config.train.discriminator else None, config)
     networks = zip(("generator", "discriminator"), read, strict=True)
     learners = {network: new_learner(_tree(weights)) for network, weights in networks if weights}
-    return TrainState(learners, origin=f"{BASE_ORIGIN} {generator.name}")
+    return TrainState(learners, origin=f"the base {generator.name}")
 
 
 def _from_other_run(name: str, config: Config, workspace: Workspace) -> TrainState:
@@ -45,7 +45,8 @@ def _from_other_run(name: str, config: Config, workspace: Workspace) -> TrainSta
         saved = found
     resume.check_network(saved, config, f"the weights of {name}", "leave out train.start_from")
     learners = {network: new_learner(learner.weights) for network, learner in saved.state.learners.items()}
-    return TrainState(learners, origin=f"step {saved.state.position.step} of {Path(name).name}")
+    origin = f"step {saved.state.position.step} of {Path(name).name}"
+    return TrainState(learners, origin=origin, first_encoder=saved.encoder)
 
 
 def _learner(read: NetworkCheckpoint, path: Path) -> Learner:
@@ -77,7 +78,8 @@ def first_state(config: Config, workspace: Workspace) -> TrainState:
     if base == "none":
         return TrainState(random_learners(config))
     try:
-        return _from_base(*base_files(config, workspace), config)
+        state = _from_base(*base_files(config, workspace), config)
+        return replace(state, first_encoder=rvc_encoder(DEFAULT_ENCODER, config.model))
     except HubRefused as error:
         if base != "auto":
             raise

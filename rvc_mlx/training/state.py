@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import mlx.core as mx
 
-from rvc_mlx.config import Config
+from rvc_mlx.config import Config, EncoderSpec
 from rvc_mlx.models.weights import flatten
 from rvc_mlx.training.gradients import Tree
 from rvc_mlx.training.learner import new_learner
@@ -31,6 +31,7 @@ class Health:
 
     loss_scale: float = 1.0
     steps_since_overflow: int = 0
+    good_steps: int = 0
     skipped: int = 0
     repaired: int = 0
     clamped: int = 0
@@ -48,6 +49,8 @@ class TrainState:
     """Where the first weights came from."""
     fallbacks: list[str] = field(default_factory=list)
     standing: Standing = field(default_factory=Standing)
+    first_encoder: EncoderSpec | None = None
+    """What the first weights learned from, where that is known. Not saved: it matters only at the start."""
 
     @property
     def inference_weights(self) -> Tree:

@@ -68,7 +68,7 @@ def test_fine_tuning_the_downloaded_base_is_the_default(lab, hub, train_40k, tmp
     assert (
         done.code == 0 and done.json["started_from"] == "the base f0G40k.pth" and not done.json["fallbacks"]
     )
-    assert "That base learned from contentvec features" in done.err
+    assert "Those weights learned from layer 12 of contentvec" in done.err
     trained = lab.arrays()
     for ours, file, theirs in (
         ("generator:decoder.input.bias", "f0G40k.pth", "dec.conv_pre.bias"),

@@ -28,6 +28,10 @@ def test_whole_recordings_are_held_out_whatever_the_seed():
     assert split(examples, TrainConfig(holdout=0)) == (examples, [])
 
 
+def test_of_long_recordings_only_the_smallest_is_held_out():
+    assert {clip.source for clip in split(recordings(50, 50, 20, 50), TrainConfig()).held_out} == {"take2"}
+
+
 def test_one_long_recording_gives_its_end_and_drops_the_clip_that_overlaps_it():
     examples = recordings(100)
     assert split(examples, TrainConfig()) == (examples[:96], examples[97:])

@@ -71,8 +71,14 @@ def test_twelve_bad_steps_stop_the_run_and_diagnose_finds_the_layer(lab, cli, mo
 
 def test_a_short_run_with_no_good_step_is_no_success(lab, monkeypatch):
     poison_steps(monkeypatch, {1, 2})
-    with pytest.raises(RvcError, match="every step was bad"):
+    with pytest.raises(RvcError, match="every step was skipped"):
         lab.train(2)
+
+
+def test_a_run_that_only_overflows_is_no_success_and_no_layers_fault(lab, cli):
+    settings = {"precision": "float16", "loss_scale": 2**24, "discriminator": False}
+    assert "every step was skipped" in cli(*lab.arguments("--max-steps", 2, **settings)).err
+    assert cli(*lab.arguments("--diagnose", **settings)).code == 0
 
 
 def test_a_gradient_that_is_not_finite_is_repaired_and_named(lab, cli, monkeypatch):
@@ -124,6 +130,7 @@ def test_a_generator_with_constant_output_is_flagged_at_the_first_preview(lab, c
     done = cli(*lab.arguments("--max-steps", 3, "--json", freeze="decoder", validate_every_steps=2))
     assert done.json["collapse"] == "silence"
     assert done.json["warnings"][0].startswith("At step 2 the generator has collapsed")
+    assert cli(*lab.arguments("--max-steps", 3, "--json")).json["collapse"] == "silence"
 
 
 def test_tones_and_buzzes_are_told_from_a_voice():

@@ -32,15 +32,15 @@ runpy.run_path({tiny_cli.__file__!r}, run_name="__main__")
 """
 
 
-@pytest.mark.parametrize(("restarts", "code", "steps"), [(2, 0, 5), (1, 1, 4)])
-def test_after_the_watchdog_it_resumes_in_a_new_process(lab, monkeypatch, restarts, code, steps):
+@pytest.mark.parametrize(("save_every", "restarts", "code", "steps"), [(1, 2, 0, 5), (9, 1, 1, 2)])
+def test_after_the_watchdog_it_resumes_while_that_helps(lab, monkeypatch, save_every, restarts, code, steps):
     (lab.root / "failing.py").write_text(FAILING_CLI)
     monkeypatch.setattr(tiny_cli, "__file__", str(lab.root / "failing.py"))
-    settings = {"save_every_steps": 1, "watchdog_restarts": restarts, "discriminator": False}
+    settings = {"save_every_steps": save_every, "watchdog_restarts": 1, "discriminator": False}
     process = lab.spawn("--max-steps", 5, "--restart", environment={"MLX_DISABLE_COMPILE": "1"}, **settings)
     err = process.communicate()[1]
     assert (process.returncode, len(lab.rows())) == (code, steps), err
-    assert err.count("in a new process") == restarts and "Resuming from step 2" in err
+    assert err.count("in a new process") == restarts and ("Resuming from step 4" in err) != bool(code)
     assert ("Let the display sleep" in err) == bool(code)
 
 
@@ -62,7 +62,7 @@ def test_running_out_of_memory_is_explained(lab, cli, monkeypatch, text):
 
 def test_the_batch_size_follows_the_memory(monkeypatch):
     monkeypatch.setattr(host, "on_gpu", lambda: True)
-    sizes = [host.batch_size_for(gb * 1e9, load_config("40k")) for gb in (4, 5.3, 8, 11, 96)]
+    sizes = [host.batch_size_for(gb * 1e9, load_config("40k")) for gb in (4, 5.7, 8, 11, 96)]
     assert sizes == [1, 2, 4, 8, 8]
     assert host.batch_size_for(10e9, load_config("48k")) == 4
 

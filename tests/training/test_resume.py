@@ -110,9 +110,18 @@ class TestWithoutCompiling:
     )
     def test_settings_that_do_not_fit_are_named(self, lab, cli, setting, named):
         lab.train(1)
+        dataset = lab.run.dataset_record.read_bytes()
         failed = cli(*lab.arguments("--max-steps", 2, "--set", setting))
         assert failed.code == 1 and named in failed.err
         assert lab.saved_steps() == [1] and len(lab.rows()) == 1
+        assert lab.run.dataset_record.read_bytes() == dataset
+
+    def test_with_its_checkpoints_deleted_a_run_loses_neither_its_rows_nor_its_voice(self, lab, notices):
+        voice = lab.train(2).read_bytes()
+        shutil.rmtree(lab.run.checkpoints)
+        assert lab.train(1).with_stem("billy-before-1").read_bytes() == voice
+        assert len((lab.run.set_aside / "1" / "metrics.csv").read_text().splitlines()) == 3
+        assert "has no checkpoint, so training starts again" in said(notices)
 
     def test_a_disk_that_fills_between_checkpoints_stops_the_run(self, lab, cli, monkeypatch):
         def full(descriptor):
@@ -154,13 +163,21 @@ def test_a_write_that_fails_mid_save_leaves_the_old_checkpoint_whole(lab, uncomp
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_and_then_exits(lab, number):
-    process = lab.spawn("--max-steps", 10_000, environment=UNCOMPILED)
+    process = lab.spawn("--max-steps", 10_000, "--restart", environment=UNCOMPILED)
     lab.wait_for(lambda: len(lab.rows()) >= 2, process)
     process.send_signal(number)
     out, err = process.communicate()
     assert process.returncode == 128 + number and not out
     assert lab.saved_steps() == [len(lab.rows())]
-    assert f"Stopped after step {len(lab.rows())}, and saved" in err
+    assert f"Stopped after step {len(lab.rows())}, and saved" in err and "without --restart" in err
+
+
+def test_it_saves_even_when_nobody_reads_its_messages_any_more(lab):
+    process = lab.spawn("--max-steps", 10_000, environment=UNCOMPILED, validate_every_steps=1)
+    lab.wait_for(lab.rows, process)
+    process.stderr.close()
+    process.terminate()
+    assert process.wait() != 0 and lab.saved_steps() == [len(lab.rows())]
 
 
 @pytest.mark.slow
