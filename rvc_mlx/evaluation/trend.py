@@ -18,7 +18,7 @@ WORDS: dict[Trend, str] = {
 WINDOW = 3
 FEWEST_FOR_TREND, FEWEST_TO_STOP = 5, 8
 GAIN_POINTS, DROP_POINTS = 0.5, 2  # Of the score's 100: less is no gain, and no drop.
-LEAST_NOISE_POINTS = 0.5  # A few scores can line up by chance.
+NOISE_POINTS = (0.5, 3)  # Its bounds: a few scores can line up by chance, and a real turn is no noise.
 MAX_FITTED = 200
 
 
@@ -46,7 +46,7 @@ def _rise(scores: np.ndarray) -> float:
 
 def _noise(scores: np.ndarray) -> float:
     """The standard deviation of scores about a smooth curve, from the median size of its bends."""
-    return max(float(1.48 * np.median(np.abs(np.diff(scores, 2))) / np.sqrt(6)), LEAST_NOISE_POINTS)
+    return float(np.clip(1.48 * np.median(np.abs(np.diff(scores, 2))) / np.sqrt(6), *NOISE_POINTS))
 
 
 def trend_of(scores: Sequence[float]) -> Trend:
@@ -54,12 +54,12 @@ def trend_of(scores: Sequence[float]) -> Trend:
         return "too early"
     recent = _later_half(scores, 2 * WINDOW)
     noise = _noise(recent)
-    if median_low(scores[-WINDOW:]) < max(_credits(scores)) - max(DROP_POINTS, 3 * noise):
+    if median_low(scores[-WINDOW:]) < max(_credits(scores)) - max(DROP_POINTS, 4 * noise):
         return "getting worse"
     rise, doubt = _rise(recent), noise * np.sqrt(12 / len(recent))  # The standard error of such a rise.
     if rise < -max(DROP_POINTS, 2 * doubt):
         return "getting worse"
-    return "improving" if rise > max(GAIN_POINTS, doubt) else "levelled off"
+    return "improving" if rise > max(GAIN_POINTS, 1.5 * doubt) else "levelled off"
 
 
 def out_of_patience(scores: Sequence[float], patience: int) -> bool:

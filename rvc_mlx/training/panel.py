@@ -143,7 +143,7 @@ class Panel:
         return compare(self._asked[key], self.judges.hear(preview.generated), self._target.identity)
 
     def _remake(self, found: Findings, examples: list[Example], judge: bool) -> dict[str, Values]:
-        """Put the target's own clips through the generator. Returns the values of those that could be read."""
+        """Put the target's own clips through the generator. Returns each readable one's values, by id."""
         config, values, collapses = self._job.config, {}, []
         order = self._job.split.held_out or self._featured
         for example, arrays in self._read(examples):

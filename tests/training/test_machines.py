@@ -105,3 +105,11 @@ def test_mlx_launch_starts_it(lab):
     done = subprocess.run(command, capture_output=True, text=True, timeout=300, stdin=subprocess.DEVNULL)
     assert "on 2 machines" in done.stdout, done.stderr
     assert len(lab.rows()) == 2 and (lab.root / "weights" / "billy.npz").exists()
+
+
+@pytest.mark.slow
+def test_ranks_stop_early_together(lab):
+    still = {"learning_rate": 1e-30, "validate_every_steps": 1, "patience": 2}
+    ranks = start_ranks([lab, lab.copy("second")], "--max-steps", 100, "--json", **still)
+    results = [json.loads(rank.communicate(timeout=300)[0]) for rank in ranks]
+    assert [(done["ok"], done["step"], done["stopped_early"]) for done in results] == [(True, 8, True)] * 2

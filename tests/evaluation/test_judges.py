@@ -1,0 +1,102 @@
+"""Each measure falls for a voice that is broken in its respect, while one that it is not about holds."""
+
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from rvc_mlx import Audio, ConvertOptions
+from rvc_mlx.analysis.swiftf0 import SwiftF0
+from rvc_mlx.evaluation import trial
+from rvc_mlx.evaluation.judges import Judges, Target, compare, load_speaker_encoder
+from rvc_mlx.evaluation.measures import overall_score
+from rvc_mlx.storage import Workspace
+from tests.support.conversion import runnable_voice
+from tests.support.sounds import hiss, vowel
+
+RATE = 16000
+
+
+def muffled(samples):
+    spectrum = np.fft.rfft(samples) * (np.fft.rfftfreq(len(samples), 1 / RATE) < 900)
+    return np.fft.irfft(spectrum, len(samples))
+
+
+def hummed(samples, cents=0, through_breaths=False):
+    f0_hz = SwiftF0()(samples).repeat(160)[: len(samples)] * 2 ** (cents / 1200)
+    tone = vowel(np.where(f0_hz > 0, f0_hz, np.median(f0_hz[f0_hz > 0])), len(samples) / RATE, RATE)
+    return tone if through_breaths else tone * (f0_hz > 0)
+
+
+@pytest.fixture(scope="module")
+def figures_of(tmp_path_factory, her):
+    """The figures of a voice that does `change` to its own speaker, for whom no change is perfect."""
+    folder, clip = tmp_path_factory.mktemp("voice"), Audio(her[: 3 * RATE], RATE)
+    voice = runnable_voice(folder)
+
+    def evaluate(change):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(
+                trial.Trial, "convert", lambda _, audio, semitones: Audio(change(audio.samples), RATE)
+            )
+            figures = trial.evaluate(voice, [clip], [clip], ConvertOptions(), Workspace.at(folder))
+        return {name: figure.value for name, figure in figures.items()}
+
+    return evaluate
+
+
+@pytest.fixture(scope="module")
+def perfect(figures_of):
+    return figures_of(lambda samples: 0.3 * samples)
+
+
+def test_a_voice_that_only_changes_the_level_is_at_every_ceiling(perfect):
+    assert perfect["pitch_cents"] < 10 and perfect["voicing"] > 0.99 and perfect["mel_l1"] < 0.01
+    assert perfect["content"] > 0.99 and perfect["likeness"] > 0.95
+
+
+def test_another_tone_colour_costs_likeness_and_mel_distance_but_not_pitch(figures_of, perfect):
+    broken = figures_of(muffled)
+    assert broken["likeness"] < perfect["likeness"] - 0.15 and broken["mel_l1"] > 1
+    assert broken["pitch_cents"] < 15 and overall_score(broken) < overall_score(perfect) - 10
+
+
+def test_babble_costs_the_words_but_not_likeness(figures_of):
+    broken = figures_of(lambda samples: np.roll(samples, RATE))
+    assert broken["content"] < 0.2 and broken["likeness"] > 0.85
+
+
+def test_singing_sharp_costs_pitch_by_as_much_but_not_voicing(figures_of):
+    broken = figures_of(lambda samples: hummed(samples, cents=80))
+    assert broken["pitch_cents"] == pytest.approx(80, abs=12) and broken["voicing"] > 0.9
+
+
+def test_droning_through_breaths_costs_voicing_but_not_pitch(figures_of):
+    broken = figures_of(lambda samples: hummed(samples, through_breaths=True))
+    assert broken["voicing"] < 0.85 and broken["pitch_cents"] < 20
+
+
+@pytest.mark.parametrize("change", [np.zeros_like, lambda samples: hiss(3, RATE)], ids=["silence", "noise"])
+def test_no_voice_at_all_scores_badly_rather_than_not_at_all(figures_of, change):
+    broken = figures_of(change)
+    assert broken["pitch_cents"] == 1200 and broken["voicing"] < 0.4
+    assert broken["content"] < 0.2 and broken["likeness"] < 0.6 and overall_score(broken) < 20
+
+
+def test_likeness_tells_two_speakers_apart_on_other_words(her, him):
+    judges = Judges(speaker_encoder=load_speaker_encoder())
+    *known, new, stranger = (judges.hear(Audio(x, RATE)) for x in [*np.split(her, 3), him[: 3 * RATE]])
+    target = Target.of(known)
+    assert compare(new, new, target.identity)["likeness"] > 0.8
+    assert compare(new, stranger, target.identity)["likeness"] < 0.65
+    assert target.own_likeness == pytest.approx(known[0].identity @ known[1].identity)
+
+
+@pytest.mark.peer
+def test_the_speaker_encoder_is_resemblyzers(peer_python, her, tmp_path):
+    window = her[RATE : RATE + 160 * 160 - 1]  # One window, as the two lay several out differently.
+    np.save(tmp_path / "in.npy", window)
+    script = Path(__file__).parents[1] / "peers" / "embed_speaker.py"
+    subprocess.run([peer_python, script, tmp_path / "in.npy", tmp_path / "out.npy"], check=True)
+    np.testing.assert_allclose(load_speaker_encoder()(window), np.load(tmp_path / "out.npy"), atol=2e-3)

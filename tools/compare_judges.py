@@ -1,0 +1,117 @@
+"""Do the measures of `rvc-mlx evaluate` rank voices as the outside judges of judge.py do?
+
+    python tools/compare_judges.py VOICE... --sources DIR --train DIR --test DIR --work DIR --python PYTHON
+
+Both sides hear the same conversions. PYTHON is one that can run judge.py. What is in --work is used again,
+so voices can be added. Prints each voice's figures, then Spearman's rho.
+"""
+
+import argparse
+import csv
+import json
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+from scipy.stats import spearmanr
+
+from rvc_mlx import Audio, ConvertOptions, Voice
+from rvc_mlx.analysis import BUILT_IN, load_tracker
+from rvc_mlx.conversion.pipeline import Pipeline
+from rvc_mlx.evaluation.judges import Judges, Target, average, compare, load_speaker_encoder, shift_to
+from rvc_mlx.evaluation.measures import overall_score
+from rvc_mlx.evaluation.recordings import spread
+from rvc_mlx.evaluation.trial import Trial
+from rvc_mlx.storage import Workspace
+
+TARGET_CLIPS, REMADE_CLIPS = 10, 3
+PAIRS = [
+    ("likeness", "cosine"),
+    ("content", "wer"),
+    ("pitch_cents", "pitch_correlation"),
+    ("voicing", "pitch_correlation"),
+    ("mel_l1", "cosine"),
+    ("mel_l1", "wer"),
+    ("score", "cosine"),
+    ("score", "wer"),
+]
+LOWER_IS_BETTER = {"wer", "pitch_cents", "mel_l1"}
+
+
+def choose_sources(folder: Path, count: int, into: Path) -> list[Path]:
+    """The shortest clip of each of `count` speakers, linked beside a transcripts.tsv of their own."""
+    with (folder / "transcripts.tsv").open(encoding="utf-8") as file:
+        rows = list(csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE))
+    rows.sort(key=lambda row: -(folder / row["file"]).stat().st_size)
+    shortest = {row["speaker"]: row for row in rows}
+    chosen = spread([shortest[speaker] for speaker in sorted(shortest)], count)
+    into.mkdir(parents=True, exist_ok=True)
+    lines = ["file\tspeaker\ttext", *(f"{row['file']}\t{row['speaker']}\t{row['text']}" for row in chosen)]
+    (into / "transcripts.tsv").write_text("\n".join(lines) + "\n", encoding="utf-8")
+    for row in chosen:
+        if not (into / row["file"]).exists():
+            (into / row["file"]).symlink_to((folder / row["file"]).resolve())
+    return [into / row["file"] for row in chosen]
+
+
+def our_side(voices: dict[Path, Path], sources: list[Path], test: Path) -> None:
+    """Write each voice's conversions and ours.json into its folder."""
+    workspace, by_encoder, target = Workspace.at("."), {}, None
+    targets = [Audio.load(path) for path in sorted(test.iterdir())[:TARGET_CLIPS]]
+    for folder, path in voices.items():
+        pipeline = Pipeline(replace(Voice.load(path), pitch_range=None), workspace)
+        judges = Judges(load_tracker(BUILT_IN, workspace), pipeline.networks.encoder, load_speaker_encoder())
+        trial = Trial(pipeline, ConvertOptions(f0=BUILT_IN), judges)
+        target = target or Target.of([replace(judges, encoder=None).hear(clip) for clip in targets])
+        if (encoder := pipeline.voice.encoder) not in by_encoder:
+            by_encoder[encoder] = {source: judges.hear(Audio.load(source)) for source in sources}
+        heard = by_encoder[encoder]
+        values = [trial.mel_distance(real, trial.convert(real, 0)) for real in targets[:REMADE_CLIPS]]
+        for source in sources:
+            semitones = shift_to(target.median_hz, heard[source])
+            made = trial.convert(Audio.load(source), semitones)
+            made.save(folder / f"{source.stem}.wav")
+            values.append(compare(heard[source].shifted(semitones), judges.hear(made), target.identity))
+        figures = average(values)
+        (folder / "ours.json").write_text(json.dumps(figures | {"score": overall_score(figures)}))
+
+
+def their_side(folders: list[Path], options: argparse.Namespace) -> None:
+    places = ["--sources", options.work / "sources", "--target", options.train]
+    command = [options.python, Path(__file__).with_name("judge.py"), *folders, *places]
+    for line in subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines():
+        result = json.loads(line)
+        Path(result["folder"], "theirs.json").write_text(json.dumps(result["all"]))
+
+
+def print_tables(folders: list[Path]) -> None:
+    names = list(dict.fromkeys(name for pair in PAIRS for name in pair))
+    rows = [
+        json.loads((folder / "ours.json").read_text()) | json.loads((folder / "theirs.json").read_text())
+        for folder in folders
+    ]
+    print("voice", *names, sep="\t")
+    for folder, row in zip(folders, rows, strict=True):
+        print(folder.name, *(f"{row[name]:.3f}" for name in names), sep="\t")
+    for pair in PAIRS:
+        columns = [[-row[name] if name in LOWER_IS_BETTER else row[name] for row in rows] for name in pair]
+        print(*pair, f"{spearmanr(*columns).statistic:+.2f}", sep="\t")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("voices", type=Path, nargs="+")
+    for flag in ("--sources", "--train", "--test", "--work", "--python"):
+        parser.add_argument(flag, type=Path, required=True)
+    parser.add_argument("--speakers", type=int, default=8, help="how many sources to use")
+    options = parser.parse_args()
+    sources = choose_sources(options.sources, options.speakers, options.work / "sources")
+    voices = {options.work / path.stem: path for path in options.voices}
+    our_side({f: path for f, path in voices.items() if not (f / "ours.json").exists()}, sources, options.test)
+    if unjudged := [folder for folder in voices if not (folder / "theirs.json").exists()]:
+        their_side(unjudged, options)
+    print_tables(list(voices))
+
+
+if __name__ == "__main__":
+    main()
