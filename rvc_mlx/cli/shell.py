@@ -1,5 +1,6 @@
 """Parse the flags, run one command, and turn its result or failure into output and an exit status."""
 
+import gc
 import json
 import os
 import signal
@@ -45,6 +46,7 @@ def _app(arguments: Sequence[str]) -> App:
         name="rvc-mlx",
         help="Train and use RVC voices: preprocess recordings, train a voice, infer to convert audio.",
         version=_version,
+        help_format="plaintext",  # Markdown costs a tenth of a second to import.
         default_parameter=Parameter(negative=""),
         result_action="return_value",
         suppress_keyboard_interrupt=False,
@@ -120,10 +122,12 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
+    gc.set_threshold(50_000)  # Collecting during the imports, and again at exit, is a fifth of --help's time.
     try:
         status = run(sys.argv[1:])
         sys.stdout.flush()
     except BrokenPipeError:  # As after `| head`. Python's own flush at exit would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 128 + signal.SIGPIPE
+    gc.freeze()
     sys.exit(status)

@@ -43,7 +43,7 @@ def command(
     diagnose: bool = False,
     common: Common = DEFAULTS,
 ) -> Result:
-    """Train a voice on a prepared dataset, and write `weights/NAME.npz`.
+    """Train a voice on a prepared dataset, and write weights/NAME.npz.
 
     Run it again to continue from the last checkpoint. Ctrl-C saves before it exits.
 

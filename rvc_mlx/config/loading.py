@@ -6,13 +6,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-import yaml
 from pydantic import Field, ValidationError, field_validator, model_validator
 
 from rvc_mlx.config.network import AudioConfig, FeaturesConfig, ModelConfig
 from rvc_mlx.config.section import Section, problems
 from rvc_mlx.config.training import TrainConfig
-from rvc_mlx.config.yaml_text import parse_yaml
 from rvc_mlx.errors import ConfigError
 
 FORMAT_VERSION = 1
@@ -65,6 +63,8 @@ def _find(name: str | os.PathLike[str]) -> Path:
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, str]]:
     """The file's settings, and where each key stands."""
+    from rvc_mlx.config.yaml_text import parse_yaml  # Here and below, to keep YAML out of --help.
+
     try:
         with path.open("rb") as file:
             text = file.read(MAX_BYTES + 1)
@@ -84,6 +84,8 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, str]]:
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     """Turn `section.key=value` texts into overrides; each value is YAML."""
+    from rvc_mlx.config.yaml_text import parse_yaml
+
     overrides = {}
     for assignment in assignments:
         key, equals, value = assignment.partition("=")
@@ -122,6 +124,8 @@ def load_config(
 
 def dump_config(config: Config, *, compact: bool = False) -> str:
     """Every setting, as YAML that `load_config` reads back: one to a line, or a paragraph per section."""
+    import yaml
+
     settings = config.model_dump(mode="json")
     style: dict[str, Any] = {"sort_keys": False, "allow_unicode": True, "width": 100}
     if compact:
