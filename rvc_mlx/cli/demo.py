@@ -1,24 +1,62 @@
 """rvc-mlx demo"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, NamedTuple
 
 from cyclopts import Parameter, validators
 
 from rvc_mlx import events
 from rvc_mlx.cli.common import DEFAULTS, Common, Result
-from rvc_mlx.config import ConvertOptions
+from rvc_mlx.config import ConvertOptions, load_config
 from rvc_mlx.errors import RvcError
 from rvc_mlx.storage import ASSETS, Workspace
 
 SAMPLE = ASSETS / "demo_sample"
-NAME, CONFIG = "demo", "small.yaml"
-STEPS = 800
-EXPECT = (
-    "Expect the source's rhythm in a rough, buzzy voice, with many words unclear. This is a miniature "
-    "network trained from scratch on two minutes of speech: it shows that the three steps work, not how "
-    "good a voice can be. For that, preprocess ten minutes of your own and train with --config 40k.yaml."
+FOLDER = "demo"
+
+
+class Recipe(NamedTuple):
+    name: str
+    """Of the run. Each recipe has its own, as neither can continue the other's."""
+    config: str
+    steps: int
+    how: str
+    expect: str
+    settings: dict[str, Any]
+
+
+QUICK = Recipe(
+    "demo",
+    "quick.yaml",
+    700,
+    "trained quick.yaml from scratch",
+    "Expect a somewhat synthetic voice: it has heard two minutes of speech, and ten or more do better.",
+    {"train.cosine_steps": None},  # So that the schedule ends when the demo does.
 )
+FINE_TUNE = Recipe(
+    "demo-40k",
+    "40k.yaml",
+    300,
+    "fine-tuned RVC's 40k base",
+    "It has heard two minutes of speech; ten or more give a better voice.",
+    {"train.base": "pretrained"},
+)
+
+
+def _choose(workspace: Workspace) -> tuple[Recipe, str]:
+    """The best recipe that can run here in minutes, and why."""
+    from rvc_mlx import pretrained
+    from rvc_mlx.models import device
+
+    if not device.on_gpu():
+        return QUICK, "there is no GPU to fine-tune RVC's 40k base on"
+    try:
+        pretrained.fetch("contentvec", workspace)  # The base understands no other encoder.
+        pretrained.base_files(load_config(FINE_TUNE.config), workspace)
+    except pretrained.HubRefused as error:
+        events.fallback(f"Training {QUICK.config} in place of fine-tuning RVC's 40k base. {error}")
+        return QUICK, "the hub refused RVC's 40k base or its encoder"
+    return FINE_TUNE, "it and a GPU are here"
 
 
 def _convert(voice_path: Path, workspace: Workspace) -> dict[str, Path]:
@@ -40,32 +78,39 @@ def _convert(voice_path: Path, workspace: Workspace) -> dict[str, Path]:
 
 def command(
     *,
-    max_steps: Annotated[int, Parameter(validator=validators.Number(gte=1))] = STEPS,
+    max_steps: Annotated[int, Parameter(validator=validators.Number(gte=1))] | None = None,
     common: Common = DEFAULTS,
 ) -> Result:
-    """Try it all on a bundled sample: preprocess, train a small voice, and convert a clip.
+    """Try it all on a bundled sample: preprocess, train a voice, and convert a clip.
 
-    Works in demo/ under the workspace, and takes some minutes. The first run downloads the
-    wav2vec2 encoder (378 MB).
+    With a GPU it fine-tunes RVC's 40k base; without one, or if the hub refuses that base, it trains
+    quick.yaml from scratch. It works in demo/ under the workspace, and takes some minutes. The first
+    run downloads an encoder (378 MB), and the base if it is used.
 
     Parameters
     ----------
     max_steps
-        Train up to this step. Run it again with more to continue.
+        Train up to this step, in place of the demo's own number. Run it again with more to continue.
     """
     from rvc_mlx.dataset.preparing import prepare
-    from rvc_mlx.training import train
+    from rvc_mlx.training.request import Request, with_flags
+    from rvc_mlx.training.session import run_training
 
     outer = common.open_workspace()
-    workspace = Workspace(outer.root / NAME, outer.pretrained or outer.pretrained_folders[0])
-    events.info("Step 1 of 3: preparing the sample.")
-    prepare(SAMPLE / "recordings", workspace, NAME, CONFIG, {"f0": "swiftf0"}, by_speaker=False)
-    events.info(f"Step 2 of 3: training up to step {max_steps}.")
-    voice_path = train(CONFIG, name=NAME, workspace=workspace.root, max_steps=max_steps)
+    workspace = Workspace(outer.root / FOLDER, outer.pretrained or outer.pretrained_folders[0])
+    recipe, reason = _choose(workspace)
+    steps = max_steps or recipe.steps
+    events.info(f"Step 1 of 3: preparing the sample for {recipe.config}, as {reason}.")
+    prepare(SAMPLE / "recordings", workspace, recipe.name, recipe.config, {"f0": "swiftf0"}, by_speaker=False)
+    events.info(f"Step 2 of 3: training up to step {steps}.")
+    settings = with_flags(recipe.settings, max_steps=steps)
+    voice_path = run_training(Request(workspace, recipe.config, recipe.name, settings)).voice
     events.info("Step 3 of 3: converting a clip of another speaker.")
     paths = _convert(voice_path, workspace)
     summary = (
-        f"Listen to:\n  {paths['source']}  the speaker to convert\n  {paths['target']}  the voice that was "
-        f"learnt\n  {paths['converted']}  the first in the voice of the second\n{EXPECT}"
+        f"The demo {recipe.how}, as {reason}. Listen to:\n"
+        f"  {paths['source']}  the speaker to convert\n"
+        f"  {paths['target']}  the voice that was learnt\n"
+        f"  {paths['converted']}  the first in the voice of the second\n{recipe.expect}"
     )
-    return Result(summary, {"voice": voice_path, **paths})
+    return Result(summary, {"config": recipe.config, "voice": voice_path, **paths})

@@ -102,6 +102,10 @@ class Decoder(nn.Module):
             x = stage(x, source)
         return mx.tanh(self.output(leaky_relu(x, 0.01)).squeeze(2).astype(mx.float32))
 
+    def render(self, latent: mx.array, excited: mx.array, speaker: mx.array) -> mx.array:
+        """Audio for listening, which for this decoder is what training hears."""
+        return self(latent, excited, speaker)
+
     def reach_frames(self) -> int:
         """An upper bound on how far, either way, one frame of input affects the decoder's output."""
         config = self._config

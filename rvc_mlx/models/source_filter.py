@@ -19,6 +19,7 @@ from rvc_mlx.models.spectrogram import frames_of
 BANDS = 64
 INPUT_TAPS = 3
 FIRST_LOG_GAINS = (-3.0, -5.0)  # Of the pulses and the noise: an untrained voice is a soft buzz.
+SHARPENING, SHARPENING_SPREAD_BANDS, SPARED_BANDS = 0.9, 4, 8
 LOWEST_CYCLES = 0.1  # Per frame. It keeps the count of harmonics finite where there is no pitch.
 
 
@@ -57,6 +58,17 @@ def _band_responses(hop_samples: int) -> tuple[np.ndarray, np.ndarray]:
     magnitudes = np.array([np.interp(mels, centres, band) for band in np.eye(BANDS)])
     phases = np.fft.rfft(2 * np.fft.irfft(magnitudes)[:, : size // 2], size).imag
     return magnitudes.astype(np.float32), phases.astype(np.float32)
+
+
+def sharpen(log_gains: mx.array) -> mx.array:
+    """Deepen the peaks and valleys of filters (..., BANDS), which a loss on averages leaves too flat.
+
+    The lowest bands are spared, as they set the strength of the fundamental.
+    """
+    bands = np.arange(BANDS)
+    blur = np.exp(-0.5 * np.square((bands[:, None] - bands) / SHARPENING_SPREAD_BANDS))
+    amounts = SHARPENING * np.minimum(bands / SPARED_BANDS, 1)
+    return log_gains + log_gains @ mx.array((np.eye(BANDS) - blur / blur.sum(axis=0)) * amounts, mx.float32)
 
 
 def _overlap_add(frames: mx.array, hop_samples: int) -> mx.array:
@@ -107,16 +119,24 @@ class SourceFilterDecoder(nn.Module):
         """Pitch (B, T) and unit normal noise (B, T*hop) to the two sources, (B, T*hop, 2)."""
         return mx.stack([pulse_train(f0_hz, self._config.hop_samples, first_phase), noise], axis=2)
 
-    def __call__(self, latent: mx.array, excited: mx.array, speaker: mx.array) -> mx.array:
-        """(B, T, latent) and what `excite` gave to float32 audio (B, T*hop).
-
-        The dtype of `speaker` (B, 1, speaker_width) sets the network's precision.
-        """
+    def _log_gains(self, latent: mx.array, speaker: mx.array) -> list[mx.array]:
+        """The pulses' and the noise's, each (B, T, BANDS) in float32."""
         x = self.input(latent.astype(speaker.dtype)) + self.condition(speaker)
         for block in self.blocks:
             x = block(x)
-        log_gains = self.output(leaky_relu(x).astype(mx.float32))
-        return filtered_sum([excited[..., 0], excited[..., 1]], mx.split(log_gains, 2, axis=2))
+        return list(mx.split(self.output(leaky_relu(x).astype(mx.float32)), 2, axis=2))
+
+    def __call__(self, latent: mx.array, excited: mx.array, speaker: mx.array) -> mx.array:
+        """(B, T, latent) and what `excite` gave to float32 audio (B, T*hop), for training.
+
+        The dtype of `speaker` (B, 1, speaker_width) sets the network's precision.
+        """
+        return filtered_sum([excited[..., 0], excited[..., 1]], self._log_gains(latent, speaker))
+
+    def render(self, latent: mx.array, excited: mx.array, speaker: mx.array) -> mx.array:
+        """The same for listening, with the formants sharpened. Training would only learn to undo that."""
+        pulses, noise = self._log_gains(latent, speaker)
+        return filtered_sum([excited[..., 0], excited[..., 1]], [sharpen(pulses), noise])
 
     def reach_frames(self) -> int:
         """An upper bound on how far, either way, one frame of input affects the output."""

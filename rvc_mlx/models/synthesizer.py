@@ -117,6 +117,6 @@ class Synthesizer(nn.Module):
         for start in wanted[::DECODE_WINDOW_FRAMES]:
             stop = min(start + DECODE_WINDOW_FRAMES, wanted.stop)
             first, last = max(start - reach, 0), stop + reach
-            audio = self.decoder(latent[:, first:last], excited[:, first * hop : last * hop], speaker)
+            audio = self.decoder.render(latent[:, first:last], excited[:, first * hop : last * hop], speaker)
             pieces.append(np.array(audio[0])[(start - first) * hop : (stop - first) * hop])
         return np.concatenate(pieces)

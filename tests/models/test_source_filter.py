@@ -5,7 +5,7 @@ import pytest
 from rvc_mlx.config import ModelConfig, load_config
 from rvc_mlx.errors import ConfigError
 from rvc_mlx.models import synthesizer
-from rvc_mlx.models.source_filter import BANDS, filtered_sum, pulse_train
+from rvc_mlx.models.source_filter import BANDS, filtered_sum, pulse_train, sharpen
 from rvc_mlx.models.synthesizer import Synthesizer
 from tests.support.voices import TINY
 
@@ -61,6 +61,13 @@ def test_a_filter_has_its_bands_gains_and_rings_only_after_a_pulse():
     )
     np.testing.assert_allclose(gains, bands, atol=0.05)
     assert np.square(response[:1000]).sum() < 1e-4 * np.square(response).sum()
+
+
+def test_sharpening_deepens_formants_and_leaves_the_level_and_the_fundamental():
+    ripple = np.cos(np.arange(BANDS) * np.pi / 4)
+    sharp = np.array(sharpen(mx.array(ripple - 3))) + 3
+    assert np.ptp(sharp[16:48]) > 1.5 * np.ptp(ripple) and abs(sharp[16:48].mean()) < 0.01
+    assert sharp[0] == pytest.approx(ripple[0])
 
 
 def test_the_gradient_of_each_frames_level_is_right():

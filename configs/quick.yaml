@@ -1,0 +1,44 @@
+# A first voice in minutes, from scratch, with a light source-filter decoder. It follows pitch from the
+# first step, and runs only in rvc-mlx. See docs/quick.md.
+format_version: 1
+
+audio:
+  sample_rate: 24000
+  hop_samples: 240
+  fft_samples: 1024
+  mel_bands: 80
+
+model:
+  decoder: source_filter
+  latent_width: 64
+  hidden_width: 64
+  ffn_width: 256
+  layers: 2
+  upsample_rates: [10, 6, 2, 2]  # This decoder uses only their product, the hop.
+  decoder_width: 160
+  resblock_kernels: [3]
+  resblock_dilations: [[1, 2]]
+  speaker_width: 16
+
+features:
+  encoder: wav2vec2
+  encoder_layer: 9
+
+train:
+  base: none
+  latents: prior
+  discriminator: false
+  batch_size: 8
+  max_frames: 64
+  bucket_frames: 64
+  segment_frames: 64
+  learning_rate: 3e-3
+  betas: [0.9, 0.99]
+  warmup_steps: 30
+  schedule: cosine
+  cosine_steps: 1500
+  cosine_floor: 0.02
+  validate_every_steps: 250
+  validate_every_epochs: null
+  sample_every_steps: 500
+  sample_every_epochs: null
