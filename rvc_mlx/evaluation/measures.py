@@ -54,8 +54,8 @@ MEASURES = {
         lambda cosine: max(cosine, 0),
         1,
         (
-            (0.75, "the words come through"),
-            (0.55, "some words are blurred"),
+            (0.8, "most words should come through"),
+            (0.55, "many words are blurred"),
             (-math.inf, "the words are lost"),
         ),
     ),
@@ -94,7 +94,7 @@ MEASURES = {
         0,
         lambda distance: math.exp(-distance),
         1,
-        ((0.7, "a close remake"), (0.5, "a rough remake"), (-math.inf, "far from the recording")),
+        ((0.78, "a close remake"), (0.5, "a rough remake"), (-math.inf, "far from the recording")),
     ),
 }
 

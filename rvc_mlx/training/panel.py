@@ -91,8 +91,9 @@ class Panel:
         self._speaker = min(example.speaker for example in candidates)
         self._featured = self._longest(candidates)[:FEATURED_CLIPS]
         own = self._longest(spoken)
-        self._references = spread(own[: max(len(own) // 2, TARGET_CLIPS)], TARGET_CLIPS) if wanted else []
-        self._target = Target.of(self._hear(self._references, Judges(tracker, None, speaker_encoder)))
+        references = spread(own[: max(len(own) // 2, TARGET_CLIPS)], TARGET_CLIPS) if wanted else []
+        self._references = self._hear(references, Judges(tracker, None, speaker_encoder))
+        self._target = Target.of(list(self._references.values()))
         self._asked: dict[str, Heard] = {}
         self._other: Arrays | None = None
         self.semitones = 0.0
@@ -114,8 +115,8 @@ class Panel:
     def _audio(self, samples: np.ndarray) -> Audio:
         return Audio(samples, self._job.config.audio.sample_rate)
 
-    def _hear(self, examples: list[Example], listeners: Judges) -> list[Heard]:
-        return [listeners.hear(self._audio(arrays.wave)) for _, arrays in self._read(examples)]
+    def _hear(self, examples: list[Example], listeners: Judges) -> dict[str, Heard]:
+        return {example.id: listeners.hear(self._audio(clip.wave)) for example, clip in self._read(examples)}
 
     def _prepare_other(self, listeners: Judges) -> None:
         """Turn the other speaker's clip into an example, at the target's pitch, and find the floors."""
@@ -174,7 +175,7 @@ class Panel:
                 list(values),
                 sorted(found.held_out),
                 sorted(found.other),
-                [example.id for example in self._references],
+                list(self._references),
                 file_digest(OTHER_SPEAKER) if found.other else None,
                 job.config.audio.model_dump(),
             )
