@@ -10,6 +10,7 @@ from html import escape
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PIL import Image
 
 from rvc_mlx.audio import Audio
@@ -55,8 +56,8 @@ def _ticks(low: float, high: float, smallest: float = 0) -> np.ndarray:
     return np.arange(np.ceil(low / gap), np.floor(high / gap) + 1) * gap + 0.0  # No "-0".
 
 
-def _polyline(xs: np.ndarray, ys: np.ndarray, style: str) -> str:
-    points = [f"{x:.1f},{y:.1f}" for x, y in zip(xs, ys, strict=True)]
+def _polyline(xs: ArrayLike, ys: ArrayLike, style: str) -> str:
+    points = [f"{x:.1f},{y:.1f}" for x, y in np.column_stack([xs, ys])]
     return f'<polyline class="{style}" points="{" ".join([*points, points[-1]])}"/>'
 
 
