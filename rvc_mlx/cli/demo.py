@@ -104,7 +104,8 @@ def command(
     prepare(SAMPLE / "recordings", workspace, recipe.name, recipe.config, {"f0": "swiftf0"}, by_speaker=False)
     events.info(f"Step 2 of 3: training up to step {steps}.")
     settings = with_flags(recipe.settings, max_steps=steps)
-    voice_path = run_training(Request(workspace, recipe.config, recipe.name, settings)).voice
+    run_training(Request(workspace, recipe.config, recipe.name, settings))
+    voice_path = workspace.voice_path(recipe.name)
     events.info("Step 3 of 3: converting a clip of another speaker.")
     paths = _convert(voice_path, workspace)
     summary = (

@@ -13,8 +13,12 @@ class _Loader(yaml.SafeLoader):
     """Leaves scalars as text for the settings to parse: YAML 1.1 reads 0100 as 64, and `yes` as 1."""
 
 
+def _as_text(_loader: Any, node: yaml.Node) -> Any:
+    return node.value
+
+
 for _tag in ("bool", "int", "float", "timestamp"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: loader.construct_scalar(node))
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _as_text)
 
 
 def _refuse(where: str, mark: Any, cause: str) -> ConfigError:
