@@ -81,7 +81,7 @@ class TrainConfig(Section):
 
     latents: Literal["posterior", "prior"] = "posterior"
     """What the decoder learns from: the recording's latents, as in RVC, or those that conversion gives it.
-    `prior` gives clear words far sooner. It has no KL loss, and leaves the posterior encoder untrained."""
+    `prior` has no KL loss, and leaves the posterior encoder untrained."""
     discriminator: bool = True
     """Whether a discriminator is trained at all."""
     opening_steps: Steps = 0

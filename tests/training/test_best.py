@@ -148,6 +148,7 @@ def test_training_does_not_download_an_encoder(tmp_path):
 
 
 def test_a_report_that_fails_costs_no_voice(lab, cli):
+    lab.train(1)  # A run with no checkpoint would set the obstacle aside.
     lab.run.report.mkdir()
-    done = cli(*lab.arguments("--max-steps", 1, "--json", report=True, discriminator=False))
+    done = cli(*lab.arguments("--max-steps", 2, "--json", report=True, discriminator=False))
     assert done.code == 0 and done.json["report"] is None and "The report was not written" in done.err
