@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 import av
 
@@ -14,6 +15,9 @@ CONTAINERS = (
     "aac,ac3,aiff,amr,ape,asf,au,avi,caf,dts,eac3,flac,flv,matroska,mov,mp3,mpeg,mpegts,mxf,"
     "nistsphere,ogg,tta,w64,wav,wv"
 )
+
+# Before version 19, which Python 3.11 can't have, PyAV must be told to bear tags that are not UTF-8.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if int(av.__version__.split(".")[0]) < 19 else {}
 
 
 class NoSound(RvcError):
@@ -44,7 +48,7 @@ def open_sound(path: Path) -> Iterator[tuple[av.container.InputContainer, av.Aud
         repair = find_repair(path)
         with (
             RepairedFile(path, repair) if repair else nullcontext(file_url(path)) as file,
-            av.open(file, "r", metadata_errors="ignore", options=options) as container,
+            av.open(file, "r", options=options, **_ANY_TAGS) as container,
         ):
             stream = container.streams.best("audio") or next(iter(container.streams.audio), None)
             if not isinstance(stream, av.AudioStream):
