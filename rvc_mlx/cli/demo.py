@@ -7,7 +7,7 @@ from cyclopts import Parameter, validators
 
 from rvc_mlx import events
 from rvc_mlx.cli.common import DEFAULTS, Common, Result
-from rvc_mlx.config import ConvertOptions, load_config
+from rvc_mlx.config import ConvertOptions
 from rvc_mlx.errors import RvcError
 from rvc_mlx.storage import ASSETS, Workspace
 
@@ -45,18 +45,10 @@ FINE_TUNE = Recipe(
 
 def _choose(workspace: Workspace) -> tuple[Recipe, str]:
     """The best recipe that can run here in minutes, and why."""
-    from rvc_mlx import pretrained
-    from rvc_mlx.models import device
+    from rvc_mlx.training.recipes import choose_preset
 
-    if not device.on_gpu():
-        return QUICK, "there is no GPU to fine-tune RVC's 40k base on"
-    try:
-        pretrained.fetch("contentvec", workspace)  # The base understands no other encoder.
-        pretrained.base_files(load_config(FINE_TUNE.config), workspace)
-    except pretrained.HubRefused as error:
-        events.fallback(f"Training {QUICK.config} in place of fine-tuning RVC's 40k base. {error}")
-        return QUICK, "the hub refused RVC's 40k base or its encoder"
-    return FINE_TUNE, "it and a GPU are here"
+    preset, reason = choose_preset(workspace)
+    return {recipe.config: recipe for recipe in (QUICK, FINE_TUNE)}[preset], reason
 
 
 def _convert(voice_path: Path, workspace: Workspace) -> dict[str, Path]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from cyclopts import Parameter
 
 from rvc_mlx.cli.common import DEFAULTS, Common, Result
-from rvc_mlx.cli.voice_files import NO_CREDITS, Credits, destination, write_voice, wrote
+from rvc_mlx.cli.voice_files import NO_CREDITS, Credits, destination, wrote
 from rvc_mlx.config import FeaturesConfig
 from rvc_mlx.errors import RvcError
 from rvc_mlx.storage import Workspace
@@ -55,6 +55,7 @@ def command(
         Replace the output if it exists.
     """
     from rvc_mlx.voice import find_voice
+    from rvc_mlx.voice.writing import write_voice
 
     workspace = common.open_workspace()
     voice = credits.on(find_voice(source, workspace, index))

@@ -2,14 +2,14 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
 from rvc_mlx import events
 from rvc_mlx.cli.common import DEFAULTS, Common, Result
 from rvc_mlx.config import ConvertOptions
-from rvc_mlx.config.convert import BitDepth
+from rvc_mlx.config.convert import BitDepth, FileFormat
 
 if TYPE_CHECKING:
     from rvc_mlx.conversion.files import Report
@@ -47,7 +47,7 @@ def command(
     model: Annotated[str, Parameter(alias="-m")],
     index: Path | None = None,
     output: Annotated[str | None, Parameter(alias="-o")] = None,
-    format: Literal["wav", "flac", "aiff", "mp3", "m4a", "ogg", "opus"] | None = None,
+    format: FileFormat | None = None,
     bit_depth: BitDepth = 16,
     overwrite: bool = False,
     options: Annotated[ConvertOptions | None, Parameter(name="*", group="Conversion")] = None,

@@ -14,7 +14,7 @@ from cyclopts import App, CycloptsError, Parameter
 from rvc_mlx import events
 from rvc_mlx.cli.common import Result
 from rvc_mlx.cli.display import Display
-from rvc_mlx.errors import RvcError
+from rvc_mlx.errors import explain
 
 # In the order of --help. `import` is a keyword, so its module is `import_`.
 COMMANDS = (
@@ -82,20 +82,7 @@ def _execute(arguments: Sequence[str]) -> Result | None:
     except Exception as error:
         if os.environ.get("RVC_MLX_DEBUG"):
             raise
-        return Result("", {}, _explain(error))
-
-
-def _explain(error: Exception) -> str:
-    if isinstance(error, RvcError):
-        return str(error)
-    if isinstance(error, OSError):
-        return f"{error}. Check the path, its permissions and the free disk space."
-    if isinstance(error, MemoryError):
-        return "Out of memory. Close other programs and try again."
-    return (
-        f"Unexpected {type(error).__name__}: {error}. This is a fault in rvc-mlx: "
-        "run again with RVC_MLX_DEBUG=1 and report the traceback."
-    )
+        return Result("", {}, explain(error))
 
 
 def run(arguments: Sequence[str]) -> int:

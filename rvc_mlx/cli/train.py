@@ -1,23 +1,17 @@
-import os
 import shlex
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from rvc_mlx import events
 from rvc_mlx.cli.common import DEFAULTS, Common, Result
 from rvc_mlx.config import TrainConfig
 from rvc_mlx.config.loading import parse_assignments
 from rvc_mlx.errors import RvcError
 
 if TYPE_CHECKING:
-    from rvc_mlx.training.host import GpuInterrupted
     from rvc_mlx.training.request import Request
     from rvc_mlx.training.session import Outcome
-
-RESTARTS_VARIABLE = "RVC_MLX_RESTARTS"
 
 
 def _setting(key: str) -> Parameter:
@@ -59,6 +53,7 @@ def command(
         diagnose: Run a few steps uncompiled, save nothing, and name the first layer that is not finite.
     """
     from rvc_mlx.training.request import Request, with_flags
+    from rvc_mlx.training.restarting import was_restarted
 
     overrides = with_flags(
         parse_assignments(assignments or ()),
@@ -70,7 +65,7 @@ def command(
         start_from=start_from,
         base=base,
     )
-    if RESTARTS_VARIABLE in os.environ:  # The first process went back; doing so again would undo its work.
+    if was_restarted():  # The first process went back; doing so again would undo its work.
         resume_step, restart = None, False
     request = Request(common.open_workspace(), config, name, overrides, experiment, resume_step, restart)
     return _diagnose(request) if diagnose else _train(request, common)
@@ -89,32 +84,19 @@ def _diagnose(request: "Request") -> Result:
 def _train(request: "Request", common: Common) -> Result:
     from rvc_mlx.training.host import GpuInterrupted
     from rvc_mlx.training.loop import Stopped
+    from rvc_mlx.training.restarting import restart_if_allowed
     from rvc_mlx.training.session import run_training
 
     try:
         return _summarise(run_training(request), common)
     except (Stopped, RvcError) as error:
         if isinstance(error, GpuInterrupted):
-            _restart_if_allowed(error)
+            restart_if_allowed(error)
         message = str(error)
         if request.restart or request.resume_step is not None:
             flag = "--restart" if request.restart else "--resume-step"
             message = message.replace("the same command", f"the same command without {flag}")
         return Result("", {}, message, 128 + error.signal_number if isinstance(error, Stopped) else 1)
-
-
-def _restart_if_allowed(error: "GpuInterrupted") -> None:
-    """Replace this process with a new one, unless the last few reached no new checkpoint."""
-    from rvc_mlx.training.machines import launched_with_others
-
-    count, _, checkpoint = os.environ.get(RESTARTS_VARIABLE, "0 ").partition(" ")
-    restarts = int(count) if checkpoint == error.last_checkpoint else 0
-    if restarts < error.restarts_allowed and not launched_with_others():
-        events.warn(
-            "macOS's GPU watchdog stopped training. Resuming from the last checkpoint in a new process."
-        )
-        history = {RESTARTS_VARIABLE: f"{restarts + 1} {error.last_checkpoint}"}
-        os.execve(sys.executable, sys.orig_argv, os.environ | history)
 
 
 def _verdict(outcome: "Outcome") -> list[str]:

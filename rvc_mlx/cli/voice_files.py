@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-from rvc_mlx.errors import RvcError
 from rvc_mlx.events import printable
 
 if TYPE_CHECKING:
@@ -40,21 +39,6 @@ def destination(output: str | None, default: Path) -> Path:
     if path.is_dir() or output.endswith("/"):
         return path / default.name
     return path if path.suffix else path.with_name(path.name + default.suffix)
-
-
-def write_voice(voice: "Voice", path: Path, *, overwrite: bool) -> dict[str, Any]:
-    """Save `voice`, and return the fields of the command's result."""
-    from rvc_mlx.voice.describing import describe_voice
-    from rvc_mlx.voice.loading import voice_name
-    from rvc_mlx.voice.saving import files_of, save_voice
-
-    voice = replace(voice, name=voice_name(path))
-    files = files_of(voice, path)
-    for file in files:
-        if file.exists() and not overwrite:
-            raise RvcError(f"{file} already exists. Choose another name with -o, or add --overwrite.")
-    save_voice(voice, path)
-    return {"output": path, "index": files[1] if files[1:] else None, **describe_voice(voice)}
 
 
 def wrote(fields: dict[str, Any]) -> str:

@@ -10,6 +10,7 @@ from rvc_mlx.config.section import Section, problems
 from rvc_mlx.errors import ConfigError
 
 BitDepth = Literal[16, 24, "float"]
+FileFormat = Literal["wav", "flac", "aiff", "mp3", "m4a", "ogg", "opus"]
 
 MIN_RATE = 4000
 MAX_RATE = 768_000

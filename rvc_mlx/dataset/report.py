@@ -138,7 +138,7 @@ class Report:
             "duplicate_of": self.duplicates.get(source.path),
         }
 
-    def _figures(self) -> Iterator[tuple[str, str]]:
+    def figures(self) -> Iterator[tuple[str, str]]:
         survey, unused = self.survey, len(self.survey.sources) - len(self.used)
         yield "Files", f"{len(self.used)} used, {unused} skipped, {len(survey.not_audio)} not audio"
         yield "Kept", f"{survey.minutes:.1f} minutes in {len(survey.clips)} clips"
@@ -161,7 +161,7 @@ class Report:
             yield "Pitch", f"{pitch.low_hz:.0f} to {pitch.high_hz:.0f} Hz, median {pitch.median_hz:.0f} Hz"
 
     def text(self) -> str:
-        lines = [f"  {label:<12} {figure}" for label, figure in self._figures()]
+        lines = [f"  {label:<12} {figure}" for label, figure in self.figures()]
         if unused := [source for source in self.survey.sources if source.skipped]:
             lines += ["Skipped:", *(f"  {source.path}: {source.skipped}" for source in unused)]
         if self.survey.not_audio:

@@ -22,6 +22,9 @@ from rvc_mlx.voice.voice import Voice
 
 Facts = dict[str, Any]
 
+_LABELS = {"f0": "Follows pitch"}
+_CREDITS = ("author", "licence", "consent")
+
 
 def describe(path: Path) -> Facts:
     """`kind` says which other keys there are. A `problem` says why an intact file can't be used."""
@@ -68,6 +71,27 @@ def describe_workspace(workspace: Workspace) -> list[Facts]:
             facts["problem"] = str(error)
         listed.append(facts)
     return listed
+
+
+def labelled(facts: Facts) -> list[tuple[str, str]]:
+    """The facts but `origin`, in words. Some come from the file, and may hold any character."""
+    return [
+        (_LABELS.get(key, key.replace("_", " ").capitalize()), _shown(key, value))
+        for key, value in facts.items()
+        if key != "origin" and (value not in (None, []) or key in _CREDITS)
+    ]
+
+
+def _shown(key: str, value: Any) -> str:
+    if value is None:
+        return "not stated"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if key == "pitch_range":
+        return "{low_hz:.0f} to {high_hz:.0f} Hz, median {median_hz:.0f} Hz".format(**value)
+    if key == "sample_rate":
+        return f"{value} Hz"
+    return ", ".join(value) if isinstance(value, list) else str(value)
 
 
 def _architecture(architecture: Architecture) -> Facts:
