@@ -15,6 +15,7 @@ from rvc_mlx.errors import RvcError
 ASSETS = Path(__file__).with_name("assets")
 PARTIAL_PREFIX = ".partial-"
 MAX_NAME_BYTES = 120
+LOCK_WAIT_SECONDS = 0.2  # `is_locked` holds a lock for an instant.
 
 
 def _sync(path: Path) -> None:
@@ -73,6 +74,30 @@ def atomic(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as temporary:
         temporary.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+
+
+def sign_lock(path: Path, process: int) -> None:
+    """Say in a lock file who holds it. It is written in place, as the lock belongs to that very file."""
+    with suppress(OSError):  # It only lets another program find the holder.
+        path.write_text(f"{process} {os.uname().nodename}")
+
+
+def is_locked(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def lock_holder(path: Path) -> int | None:
+    """The process that holds the lock, if it has signed it and is on this machine."""
+    with suppress(OSError, ValueError):
+        process, machine = path.read_text().split(" ", 1)
+        if machine == os.uname().nodename and int(process) > 0 and is_locked(path):
+            return int(process)
+    return None
 
 
 def cache_folder() -> Path:
@@ -148,15 +173,19 @@ class Run:
     def trackers(self) -> Path:
         return self.folder / "trackers"
 
+    @property
+    def lock_file(self) -> Path:
+        return self.folder / ".lock"
+
     @contextmanager
     def lock(self) -> Iterator[None]:
         """Be the run's only writer, and sweep away what a killed writer left half-written."""
         from filelock import FileLock, Timeout
 
-        lock = FileLock(self.folder / ".lock")
+        lock = FileLock(self.lock_file)
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            lock.acquire(timeout=0)
+            lock.acquire(timeout=LOCK_WAIT_SECONDS)
         except Timeout as error:
             raise RvcError(
                 f"Another rvc-mlx process is working on {self.folder}. "
@@ -167,6 +196,7 @@ class Run:
                 f"Could not write to {self.folder}: {error.strerror}. Choose a writable --workspace."
             ) from error
         try:
+            sign_lock(self.lock_file, os.getpid())
             for leftover in list(self.folder.rglob(f"{PARTIAL_PREFIX}*")):
                 remove(leftover)
             yield

@@ -20,7 +20,7 @@ from rvc_mlx.voice.retrieval import build_retrieval
 RECORD_VERSION = 1
 
 
-def _read_record(run: Run) -> dict[str, Any]:
+def read_record(run: Run) -> dict[str, Any]:
     """The record only describes the run, so a damaged one is written anew."""
     try:
         return dict(json.loads(run.training_record.read_bytes()))
@@ -29,12 +29,18 @@ def _read_record(run: Run) -> dict[str, Any]:
 
 
 def update_record(run: Run, **fields: Any) -> None:
-    record = {"format_version": RECORD_VERSION} | _read_record(run) | fields
+    record = {"format_version": RECORD_VERSION} | read_record(run) | fields
     storage.write_text(run.training_record, json.dumps(record, indent=1) + "\n")
 
 
+def record_standing(job: Job) -> None:
+    """For those who follow the run from another process."""
+    standing = job.state.standing
+    update_record(job.run, best_step=standing.best and standing.best.step, trend=standing.trend)
+
+
 def wrote_voice(run: Run, path: Path) -> bool:
-    return path.is_file() and file_digest(path) in _read_record(run).get("voice_digests", ())
+    return path.is_file() and file_digest(path) in read_record(run).get("voice_digests", ())
 
 
 def _content(job: Job) -> Iterator[np.ndarray]:

@@ -12,7 +12,7 @@ from rvc_mlx.evaluation.measures import MEASURES, written
 from rvc_mlx.evaluation.report import write_report
 from rvc_mlx.evaluation.trend import out_of_patience, smoothed
 from rvc_mlx.storage import Workspace
-from rvc_mlx.training import checkpoint, host, reporting
+from rvc_mlx.training import checkpoint, finish, host, reporting
 from rvc_mlx.training.guard import Guard
 from rvc_mlx.training.job import Job
 from rvc_mlx.training.panel import Findings, Panel, Task
@@ -173,6 +173,7 @@ class Journal:
                 state.standing = self._new_standing(found.basis)
             if marks.step not in state.standing.steps[-1:]:
                 state.standing.add(marks, state.inference_weights)
+            finish.record_standing(self._job)
             self._consider_stopping()
         return marks
 

@@ -26,7 +26,7 @@ LOSSES = {
 }
 
 
-def _recording_path(run: Run, name: str) -> Path:
+def recording_path(run: Run, name: str) -> Path:
     return run.samples / f"{name}-real.wav"
 
 
@@ -34,16 +34,20 @@ def sample_path(run: Run, name: str, step: int) -> Path:
     return run.samples / f"{name}-step-{step:08d}.wav"
 
 
+def sampled_steps(run: Run, name: str, up_to: int) -> list[int]:
+    numbers = (path.stem.rpartition("-")[2] for path in run.samples.glob(f"{name}-step-*.wav"))
+    return sorted(int(n) for n in numbers if n.isdecimal() and int(n) <= up_to)
+
+
 def write_samples(run: Run, step: int, found: Findings) -> None:
     for name, preview in found.samples.items():
-        preview.real.save(_recording_path(run, name))
+        preview.real.save(recording_path(run, name))
         preview.generated.save(sample_path(run, name, step))
 
 
 def _takes(job: Job, name: str) -> dict[str, Audio]:
     """The best checkpoint's, and others from the first to the last."""
-    numbers = (path.stem.rpartition("-")[2] for path in job.run.samples.glob(f"{name}-step-*.wav"))
-    steps = sorted(int(n) for n in numbers if n.isdecimal() and int(n) <= job.state.position.step)
+    steps = sampled_steps(job.run, name, job.state.position.step)
     best = job.state.standing.best
     kept = [step for step in steps if best and step == best.step]
     shown = sorted(kept + spread([step for step in steps if step not in kept], TAKES - len(kept)))
@@ -72,7 +76,7 @@ def _comparisons(job: Job, panel: Panel) -> list[Comparison]:
     return [
         Comparison(heading, _figures(job, panel, name), (label, Audio.load(path)), shift, _takes(job, name))
         for name, heading, label, shift in kinds
-        if (path := _recording_path(job.run, name)).exists()
+        if (path := recording_path(job.run, name)).exists()
     ]
 
 

@@ -92,7 +92,11 @@ def _open_run(job: Job, loop: Loop, request: Request, device: str) -> None:
         f0=dataset.f0,
         fallbacks=job.fallbacks,
         held_out=[example.source for example in job.split.held_out],
+        last_step=loop.last_step,
+        voice_step=None,
+        collapse=None,
     )
+    finish.record_standing(job)
     events.info(f"Settings, saved as {run.config}:\n{dump_config(job.config, compact=True)}")
     events.info(
         f"Training {run.name} on {device}: {len(job.split.train)} clips, {len(job.split.held_out)} held out, "
@@ -122,6 +126,7 @@ def run_training(request: Request) -> Outcome:
         finish.write_voice(job, voice)
         machines.any(False)
         collapse = job.voice_marks.collapse if job.voice_marks else journal.collapse
+        finish.update_record(job.run, voice_step=job.voice_step, collapse=collapse)
         stopped_early = job.state.position.step < loop.last_step
         return Outcome(job, voice, device, first_step, stopped_early, collapse, journal.report())
 

@@ -31,12 +31,13 @@ def _number(cell: str) -> float:
 
 
 def read_columns(path: Path) -> dict[str, np.ndarray]:
-    """A table that this process has opened, with NaN for blanks. Eight bytes a cell, however long it is."""
-    with path.open(encoding="utf-8") as file:
-        columns = {name: array("d") for name in next(file).rstrip().split(",")}
+    """A table's whole rows, with NaN for blanks. Eight bytes a cell, however long it is."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        columns = {name: array("d") for name in next(file, "").rstrip().split(",")}
         for line in file:
-            for column, cell in zip(columns.values(), line.split(","), strict=False):
-                column.append(_number(cell))
+            if line.endswith("\n") and len(cells := line.split(",")) == len(columns):
+                for column, cell in zip(columns.values(), cells, strict=True):
+                    column.append(_number(cell))
     return {name: np.frombuffer(column) for name, column in columns.items()}
 
 
