@@ -3,6 +3,7 @@
 import fcntl
 import os
 import shutil
+import time
 import unicodedata
 import uuid
 from collections.abc import Iterator
@@ -74,6 +75,31 @@ def atomic(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with atomic(path) as temporary:
         temporary.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+
+
+class Held(RvcError):
+    """Another process has the lock."""
+
+
+@contextmanager
+def holding(path: Path) -> Iterator[int]:
+    """Lock `path` and yield the descriptor. A child that inherits it keeps the lock after the block."""
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = path.open("ab")
+    with file:
+        for last_try in (False, True):
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError as error:
+                if last_try:
+                    raise Held(
+                        f"Another rvc-mlx process is working on {path.parent}. Wait for it."
+                    ) from error
+                time.sleep(LOCK_WAIT_SECONDS)
+        file.truncate(0)  # The last holder's signature.
+        yield file.fileno()
 
 
 def sign_lock(path: Path, process: int) -> None:
@@ -227,6 +253,10 @@ class Workspace:
     @property
     def weights(self) -> Path:
         return self.root / "weights"
+
+    @property
+    def studio(self) -> Path:
+        return self.root / "studio"
 
     @property
     def pretrained_folders(self) -> list[Path]:

@@ -29,6 +29,7 @@ COMMANDS = (
     "import_",
     "export",
     "blend",
+    "studio",
     "demo",
 )
 USAGE_EXIT = 2

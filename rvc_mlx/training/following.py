@@ -1,6 +1,8 @@
 """Where a run stands, read from its files by a process that is not the one training it."""
 
-from dataclasses import dataclass
+import json
+import time
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
@@ -15,6 +17,7 @@ from rvc_mlx.training import checkpoint, finish
 from rvc_mlx.training.tables import OTHER_PREFIX, read_columns
 
 PACE_STEPS = 50
+BYTES_READ_PER_SECOND = 500_000
 _NONE = np.zeros(0)
 
 
@@ -37,18 +40,30 @@ class Snapshot:
     fallbacks: list[str]
 
 
-@lru_cache(maxsize=64)
-def _parsed(path: Path, _version: tuple[int, int]) -> dict[str, np.ndarray]:
-    return read_columns(path)
+@dataclass
+class _Reading:
+    columns: dict[str, np.ndarray] = field(default_factory=dict)
+    version: tuple[int, int] | None = None
+    good_until: float = 0
+
+
+@lru_cache(maxsize=256)
+def _last_reading(_path: Path) -> _Reading:
+    return _Reading()
 
 
 def _table(path: Path) -> dict[str, np.ndarray]:
-    """Parsed again only once it has changed."""
+    """Read again once it has changed, but a long one so seldom that following costs training little."""
+    reading, started = _last_reading(path), time.monotonic()
     try:
         status = path.stat()
-        return _parsed(path, (status.st_mtime_ns, status.st_size))
+        version = status.st_mtime_ns, status.st_size
+        if version != reading.version and started >= reading.good_until:
+            reading.columns, reading.version = read_columns(path), version
+            reading.good_until = started + status.st_size / BYTES_READ_PER_SECOND
     except OSError:  # Not yet written, or just set aside.
         return {}
+    return reading.columns
 
 
 def _line(table: dict[str, np.ndarray], column: str) -> tuple[np.ndarray, np.ndarray]:
@@ -75,6 +90,16 @@ def snapshot(run: Run) -> Snapshot:
         started_from=record.get("started_from"),
         fallbacks=record.get("fallbacks", []),
     )
+
+
+def failure(run: Run) -> str:
+    """Why the run's guard stopped it."""
+    try:
+        report = json.loads(run.failure_report.read_bytes())
+        cause = f" at step {report['step']}: {report['cause']}"
+    except (OSError, ValueError, LookupError, TypeError):
+        cause = ""
+    return f"Training stopped{cause}. Earlier checkpoints are untouched. See {run.failure_report}."
 
 
 def scores(run: Run) -> dict[int, float]:

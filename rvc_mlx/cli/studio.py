@@ -1,0 +1,52 @@
+"""rvc-mlx studio"""
+
+import signal
+from contextlib import suppress
+from importlib.util import find_spec
+from typing import Annotated
+
+from cyclopts import Parameter, validators
+
+from rvc_mlx import events
+from rvc_mlx.cli.common import DEFAULTS, Common, Result
+from rvc_mlx.errors import RvcError
+
+
+def command(
+    *,
+    port: Annotated[int, Parameter(validator=validators.Number(gte=0, lte=65535))] = 7870,
+    no_browser: bool = False,
+    common: Common = DEFAULTS,
+) -> Result:
+    """Train, convert and manage voices in a web browser.
+
+    It serves this computer only, until Ctrl-C. Training that it starts goes on after that.
+
+    Parameters
+    ----------
+    port
+        The port to listen on at 127.0.0.1; 0 takes any free one.
+    no_browser
+        Print the address without opening it.
+    """
+    if not all(map(find_spec, ("fastapi", "uvicorn"))):
+        raise RvcError("The studio needs its extra. Install it with: pip install 'rvc-mlx[studio]'")
+    import threading
+    import webbrowser
+
+    from rvc_mlx.studio.runs import ACTIVE
+    from rvc_mlx.studio.serving import serving
+    from rvc_mlx.studio.state import Studio
+
+    studio = Studio(common.open_workspace())
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # As SIGHUP is under nohup.
+            signal.signal(number, signal.default_int_handler)
+    with serving(studio, port) as address, suppress(KeyboardInterrupt):
+        events.info(f"The studio is at {address} and works in {studio.workspace.root}. Ctrl-C closes it.")
+        if not no_browser:  # Some browsers don't return until they are closed.
+            threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
+        studio.worker.run()
+    training = [name for name in studio.runs.names() if studio.runs.summary(name)["state"] in ACTIVE]
+    going_on = f" {', '.join(training)} is still training: open the studio again to follow or stop it."
+    return Result(f"The studio is closed.{going_on if training else ''}", {"url": address})

@@ -1,0 +1,137 @@
+"""The queue of work, and the one thread that does it. MLX's arrays belong to the thread that made them."""
+
+import itertools
+import logging
+import os
+import queue
+import threading
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from rvc_mlx import events, storage
+from rvc_mlx.errors import explain
+from rvc_mlx.studio.accounts import Account, shown
+from rvc_mlx.studio.refusals import Busy, NotFound
+
+MAX_UNFINISHED = 8
+MAX_KEPT = 200
+_CLOSE, _ERRAND, _JOB = range(3)
+
+
+class Job(Account):
+    id: str
+    result: dict[str, Any] | None = None
+    """Of a finished conversion: `seconds`, `sample_rate`, and the `pitch` shift that was made."""
+
+
+class _Cancelled(BaseException):
+    """Raised inside the work as it next reports. Not an Exception, which the work might handle."""
+
+
+@dataclass
+class Task:
+    """A job, with what its client does not see."""
+
+    job: Job
+    folder: Path
+    """For its files. It goes when the job is forgotten."""
+    source_folder: Path
+    file: Path | None = None
+    """What it made for downloading."""
+    unwanted: threading.Event = field(default_factory=threading.Event)
+
+
+Work = Callable[[Task], dict[str, Any]]
+
+
+class Worker:
+    def __init__(self, folder: Path, workspace_root: Path) -> None:
+        self._folder, self._root = folder, workspace_root
+        self._tasks: dict[str, Task] = {}
+        self._queue: queue.PriorityQueue[tuple[int, int, Callable[[], None]]] = queue.PriorityQueue()
+        self._order = itertools.count()
+        self._lock = threading.RLock()
+        self._current: Task | None = None
+
+    def reserve(self, source_folder: Path | None = None) -> Task:
+        """Take a place in the queue, before any upload is spent on it. Then `start` or `forget` it."""
+        with self._lock:
+            ended = [task for task in self._tasks.values() if task.job.ended]
+            if len(self._tasks) - len(ended) >= MAX_UNFINISHED:
+                raise Busy(f"The studio is busy with {MAX_UNFINISHED} jobs. Try again when one has finished.")
+            for old in ended[:-MAX_KEPT]:
+                self.forget(old)
+            job = Job(id=uuid.uuid4().hex)
+            folder = self._folder / job.id
+            self._tasks[job.id] = Task(job, folder, source_folder or folder / "source")
+            return self._tasks[job.id]
+
+    def start(self, task: Task, work: Work) -> Job:
+        self._queue.put((_JOB, next(self._order), partial(self._do, task, work)))
+        return task.job
+
+    def errand(self, work: Callable[[], None]) -> None:
+        """Have `work`, which must not fail, done ahead of the waiting jobs."""
+        self._queue.put((_ERRAND, next(self._order), work))
+
+    def task(self, job_id: str) -> Task:
+        if task := self._tasks.get(job_id):
+            return task
+        raise NotFound("There is no such job. Jobs are forgotten when the studio closes: send it again.")
+
+    def jobs(self) -> list[Job]:
+        with self._lock:
+            return [task.job for task in self._tasks.values()]
+
+    def forget(self, task: Task) -> None:
+        """Cancel it if it has not ended, and delete its files."""
+        with self._lock:
+            task.unwanted.set()
+            self._tasks.pop(task.job.id, None)
+            if not task.job.ended:
+                task.job.state = "cancelled"
+            if task is not self._current:  # Which is tidied when it stops writing.
+                storage.remove(task.folder)
+
+    def close(self) -> None:
+        """Make `run` return, and end the wait of every client."""
+        for job in self.jobs():
+            if not job.ended and (task := self._tasks.get(job.id)):
+                self.forget(task)
+        self._queue.put((_CLOSE, next(self._order), lambda: None))
+
+    def run(self) -> None:
+        while (entry := self._queue.get())[0] != _CLOSE:
+            entry[2]()
+
+    def _do(self, task: Task, work: Work) -> None:
+        job, folders = task.job, (task.source_folder, task.folder, self._root)
+
+        def hear(event: events.Notice | events.Progress) -> None:
+            if task.unwanted.is_set():
+                raise _Cancelled
+            job.hear(event, *folders)
+
+        with self._lock:
+            if task.unwanted.is_set():
+                return
+            self._current, job.state = task, "running"
+        try:
+            with events.listen(hear):
+                job.result = work(task)
+        except _Cancelled:
+            pass
+        except Exception as error:
+            if os.environ.get("RVC_MLX_DEBUG"):
+                logging.getLogger("rvc_mlx").exception("A job failed")
+            job.error = shown(explain(error), *folders).replace(str(task.source_folder), "the upload")
+        with self._lock:
+            self._current, job.progress = None, None
+            if task.unwanted.is_set():
+                storage.remove(task.folder)
+            else:
+                job.state = "failed" if job.error else "finished"

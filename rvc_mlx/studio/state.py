@@ -1,0 +1,28 @@
+"""All that one running studio holds."""
+
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from rvc_mlx.storage import Workspace
+from rvc_mlx.studio.jobs import Worker
+from rvc_mlx.studio.runs import Runs
+from rvc_mlx.studio.shelf import Shelf
+from rvc_mlx.studio.uploads import Drops
+
+
+class Studio:
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self.scratch = workspace.studio / "temporary"
+        self.worker = Worker(self.scratch / "jobs", workspace.root)
+        self.drops = Drops(self.scratch / "drops")
+        self.shelf = Shelf(workspace, self.worker.errand)
+        self.runs = Runs(workspace)
+
+
+async def _studio(request: Request) -> Studio:
+    return request.app.state.studio
+
+
+TheStudio = Annotated[Studio, Depends(_studio)]
