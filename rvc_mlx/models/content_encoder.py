@@ -11,7 +11,8 @@ import mlx.core as mx
 import numpy as np
 from mlx import nn
 
-from rvc_mlx.models.device import on_gpu
+from rvc_mlx.models import conv
+from rvc_mlx.models.attention import attend
 
 KERNELS = (10, 3, 3, 3, 3, 2, 2)
 STRIDES = (5, 2, 2, 2, 2, 2, 2)
@@ -61,7 +62,7 @@ def _rational_gelu(x: mx.array) -> mx.array:
 
 def gelu(x: mx.array) -> mx.array:
     """The exact GELU. On the CPU, MLX's own erf would take longer than all the encoder's matrix products."""
-    return nn.gelu(x) if on_gpu() else _rational_gelu(x)
+    return nn.gelu(x) if conv.uses_builtin_kernels() else _rational_gelu(x)
 
 
 def _windows(x: mx.array, taps: int, stride: int) -> mx.array:
@@ -101,8 +102,8 @@ class FrontEnd(nn.Module):
         for start in range(0, len(samples) - WINDOW_SAMPLES + 1, step):
             x = mx.array(samples[start : start + step + WINDOW_SAMPLES - HOP_SAMPLES, None])
             x = gelu(mx.addmm(bias, _windows(x, KERNELS[0], STRIDES[0]), weight.T))
-            for conv, taps, stride in zip(self.convs[1:], KERNELS[1:], STRIDES[1:], strict=True):
-                x = gelu(_windows(x, taps, stride) @ conv.flatten(1).T)
+            for kernel, taps, stride in zip(self.convs[1:], KERNELS[1:], STRIDES[1:], strict=True):
+                x = gelu(_windows(x, taps, stride) @ kernel.flatten(1).T)
             mx.eval(x)
             blocks.append(x)
         return mx.concatenate(blocks)
@@ -151,11 +152,11 @@ class Layer(nn.Module):
     def __call__(self, x: mx.array) -> mx.array:
         length = x.shape[0]
         query, key, value = (
-            linear(x).reshape(1, length, self.heads, -1).swapaxes(1, 2)
+            linear(x).reshape(length, self.heads, -1).swapaxes(0, 1)
             for linear in (self.query, self.key, self.value)
         )
-        heard = mx.fast.scaled_dot_product_attention(query, key, value, scale=query.shape[-1] ** -0.5)
-        x = self.attention_norm(x + self.out(heard.swapaxes(1, 2).reshape(length, -1)))
+        heard = attend(query, key, value)
+        x = self.attention_norm(x + self.out(heard.swapaxes(0, 1).reshape(length, -1)))
         return self.ffn_norm(x + self.contract(gelu(self.expand(x))))
 
 
