@@ -29,6 +29,8 @@ class ChunkInput:
     """The frames whose audio is wanted."""
     phase: float = 0.0
     """Where in its cycle the sine source starts."""
+    content: np.ndarray | None = None
+    """The features of `samples` at 50 frames a second, where the caller already has them."""
 
 
 def protect(blended: np.ndarray, content: np.ndarray, unvoiced: np.ndarray, share: float) -> np.ndarray:
@@ -42,11 +44,11 @@ class Networks:
     def __init__(self, voice: Voice, workspace: Workspace) -> None:
         self.voice = voice
         self.encoder = load_encoder(voice.encoder, workspace)
-        self._synthesizer = load_network(voice)
+        self._synthesizers = {"float32": load_network(voice)}
 
     def _content(self, chunk: ChunkInput, options: ConvertOptions) -> np.ndarray:
         """(T, width) at 100 frames a second."""
-        content = self.encoder(chunk.samples)
+        content = self.encoder(chunk.samples) if chunk.content is None else chunk.content
         if self.voice.retrieval is None or not options.index_rate:
             return content.repeat(2, axis=0)
         blended = self.voice.retrieval.blend(content, options.index_rate).repeat(2, axis=0)
@@ -58,7 +60,9 @@ class Networks:
         """The audio of the frames `chunk.keep`, at the voice's rate."""
         content = self._content(chunk, options)
         frames = len(content)
-        samples = self._synthesizer.synthesize(
+        if options.precision not in self._synthesizers:
+            self._synthesizers[options.precision] = load_network(self.voice, options.precision)
+        samples = self._synthesizers[options.precision].synthesize(
             content,
             chunk.f0_hz[:frames],
             speaker,
@@ -68,7 +72,6 @@ class Networks:
             keep=chunk.keep,
         )
         if not np.isfinite(samples).all():
-            raise RvcError(
-                f"The voice {self.voice.name} gave NaN or infinite audio. Use another checkpoint of it."
-            )
+            remedy = "--precision float32" if options.precision == "float16" else "another checkpoint of it"
+            raise RvcError(f"The voice {self.voice.name} gave NaN or infinite audio. Use {remedy}.")
         return samples

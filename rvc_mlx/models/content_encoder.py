@@ -71,6 +71,14 @@ def _windows(x: mx.array, taps: int, stride: int) -> mx.array:
     return mx.as_strided(x, ((length - taps) // stride + 1, taps * channels), (stride * channels, 1))
 
 
+def input_moments(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean (taps,) and covariance (taps, taps) of the first convolution's windows, in float64."""
+    windows = np.lib.stride_tricks.sliding_window_view(samples, KERNELS[0])[:: STRIDES[0]]
+    centre = windows.mean(axis=0, dtype=np.float64)
+    centred = windows - centre
+    return centre, centred.T @ centred / len(centred)
+
+
 class FrontEnd(nn.Module):
     """Seven strided convolutions: samples to one vector per 20 ms."""
 
@@ -80,23 +88,23 @@ class FrontEnd(nn.Module):
         self.gain = mx.ones(width)
         self.shift = mx.zeros(width)
 
-    def _first_layer(self, samples: np.ndarray) -> tuple[mx.array, mx.array]:
+    def first_layer(self, centre: np.ndarray, covariance: np.ndarray) -> tuple[mx.array, mx.array]:
         """Weight (C, taps) and bias of the first convolution with its norm over time folded in.
 
         The layer is linear, so each channel's mean and variance follow from those of the input windows.
         That needs float64: the channels that listen to high frequencies are small differences.
         """
-        windows = np.lib.stride_tricks.sliding_window_view(samples, KERNELS[0])[:: STRIDES[0]]
-        centre = windows.mean(axis=0, dtype=np.float64)
-        centred = windows - centre
         weight = np.array(self.convs[0][:, :, 0], dtype=np.float64)
-        variance = ((weight @ (centred.T @ centred / len(centred))) * weight).sum(axis=1)
+        variance = ((weight @ covariance) * weight).sum(axis=1)
         weight *= (np.array(self.gain) / np.sqrt(variance + EPSILON))[:, None]
         return mx.array(weight), self.shift - mx.array(weight @ centre)
 
     def __call__(self, samples: np.ndarray) -> mx.array:
         """(N,) to ((N - 400) // 320 + 1, C)."""
-        weight, bias = self._first_layer(samples)
+        return self.convolve(samples, *self.first_layer(*input_moments(samples)))
+
+    def convolve(self, samples: np.ndarray, weight: mx.array, bias: mx.array) -> mx.array:
+        """The same with a given `first_layer`, which a stream takes from all that it has heard."""
         step = BLOCK_FRAMES * HOP_SAMPLES
         blocks = []
         for start in range(0, len(samples) - WINDOW_SAMPLES + 1, step):
@@ -118,11 +126,16 @@ class PositionConv(nn.Module):
         self.bias = mx.zeros(width)
 
     def __call__(self, x: mx.array) -> mx.array:
-        """(T, C) to (T, C). Windows of a few taps are unfolded once and serve every run of taps."""
-        length = x.shape[0]
+        """(T, C) to (T, C)."""
+        taps = self.weight.shape[1]
+        return self.within(mx.pad(x, [(taps // 2, taps // 2), (0, 0)]))
+
+    def within(self, padded: mx.array) -> mx.array:
+        """(T + taps, C) to (T, C). Windows of a few taps are unfolded once and serve every run of taps."""
         width, taps, channels = self.weight.shape
+        length = padded.shape[0] - taps
         groups, run = width // channels, int(np.gcd(taps, TAPS_PER_PRODUCT))
-        padded = mx.pad(x, [(taps // 2, taps // 2), (0, 0)]).reshape(-1, groups, channels).swapaxes(0, 1)
+        padded = padded.reshape(-1, groups, channels).swapaxes(0, 1)
         rows = padded.shape[1]
         windows = mx.contiguous(
             mx.as_strided(padded, (groups, rows - run + 1, run * channels), (rows * channels, channels, 1))
@@ -150,13 +163,19 @@ class Layer(nn.Module):
         self.ffn_norm = nn.LayerNorm(shape.width, EPSILON)
 
     def __call__(self, x: mx.array) -> mx.array:
-        length = x.shape[0]
+        return self.finish(x, attend(*self.project(x)))
+
+    def project(self, x: mx.array) -> tuple[mx.array, mx.array, mx.array]:
+        """(T, C) to its queries, keys and values, each (heads, T, width of a head)."""
         query, key, value = (
-            linear(x).reshape(length, self.heads, -1).swapaxes(0, 1)
+            linear(x).reshape(x.shape[0], self.heads, -1).swapaxes(0, 1)
             for linear in (self.query, self.key, self.value)
         )
-        heard = attend(query, key, value)
-        x = self.attention_norm(x + self.out(heard.swapaxes(0, 1).reshape(length, -1)))
+        return query, key, value
+
+    def finish(self, x: mx.array, heard: mx.array) -> mx.array:
+        """The rest of the layer, given what attention made of those."""
+        x = self.attention_norm(x + self.out(heard.swapaxes(0, 1).reshape(x.shape[0], -1)))
         return self.ffn_norm(x + self.contract(gelu(self.expand(x))))
 
 
