@@ -18,7 +18,7 @@ from rvc_mlx.studio.accounts import Account, shown
 from rvc_mlx.studio.refusals import Busy, NotFound
 
 MAX_UNFINISHED = 8
-MAX_KEPT = 200
+MAX_KEPT = 1000
 _CLOSE, _ERRAND, _JOB = range(3)
 
 
@@ -83,10 +83,6 @@ class Worker:
             return task
         raise NotFound("There is no such job. Jobs are forgotten when the studio closes: send it again.")
 
-    def jobs(self) -> list[Job]:
-        with self._lock:
-            return [task.job for task in self._tasks.values()]
-
     def forget(self, task: Task) -> None:
         """Cancel it if it has not ended, and delete its files."""
         with self._lock:
@@ -99,8 +95,8 @@ class Worker:
 
     def close(self) -> None:
         """Make `run` return, and end the wait of every client."""
-        for job in self.jobs():
-            if not job.ended and (task := self._tasks.get(job.id)):
+        with self._lock:
+            for task in list(self._tasks.values()):
                 self.forget(task)
         self._queue.put((_CLOSE, next(self._order), lambda: None))
 

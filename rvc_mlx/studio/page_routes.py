@@ -49,12 +49,7 @@ def form_fields(studio: TheStudio) -> Any:
 
 @router.get("/state")
 def state(studio: TheStudio) -> Any:
-    jobs = [
-        job.model_dump() for job in studio.worker.jobs()
-    ]  # First, so that a finished one's voice is listed.
     return {
-        "jobs": {job["id"]: job for job in jobs},
-        "drops": studio.drops.ids(),
         "voices": studio.shelf.voices(LISTING_WAIT_SECONDS),
         "runs": [studio.runs.summary(name) for name in studio.runs.names()],
     }
@@ -128,12 +123,6 @@ def sketch(
 def export(studio: TheStudio, voice: Text) -> Job:
     job = partial(work.export_voice, studio.shelf.path(voice))
     return studio.worker.start(studio.worker.reserve(), job)
-
-
-@router.get("/voice-file")
-def voice_file(studio: TheStudio, voice: str) -> Any:
-    path = studio.shelf.path(voice)
-    return _existing(path, filename=path.name)
 
 
 @router.post("/blend")

@@ -65,7 +65,7 @@ class Runs:
             order = None  # A terminal has taken the run over.
         error, begun = order and order.error, run.config.is_file()
         if ours or now.busy:
-            state = "training" if now.busy and begun and now.voice_step is None else "preparing"
+            state = "training" if begun else "preparing"
         elif order and not order.ended and desk.output.exists():
             state, error = "failed", self._crash(desk)
         elif error:

@@ -85,9 +85,6 @@ class Drops:
         self._drops[drop_id] = Drop(files)
         return drop_id
 
-    def ids(self) -> list[str]:
-        return list(self._drops)
-
     def __getitem__(self, drop_id: str) -> Drop:
         if drop := self._drops.get(drop_id):
             return drop

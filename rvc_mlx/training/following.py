@@ -83,7 +83,7 @@ def snapshot(run: Run) -> Snapshot:
         saved_step=max(map(checkpoint.step_of, checkpoint.saved_folders(run)), default=None),
         best_step=record.get("best_step"),
         voice_step=record.get("voice_step"),
-        seconds_left=float(np.median(recent)) * max(last_step - step, 0) if paced else None,
+        seconds_left=float(np.median(recent)) * max((last_step or 0) - step, 0) if paced else None,
         trend=WORDS.get(record.get("trend", "")),
         collapse=record.get("collapse"),
         device=record.get("device"),

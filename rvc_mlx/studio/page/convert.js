@@ -1,0 +1,137 @@
+// The Convert screen: voices and settings on one side, recordings and their takes on the other.
+
+import { button, count, fill, h, icon, problem, show } from "./dom.js";
+import { dropzone } from "./dropzone.js";
+import { labelled, moreOptions } from "./fields.js";
+import { recordButton } from "./recorder.js";
+import { forms, pause, state, watchers } from "./server.js";
+import { Source } from "./source.js";
+
+const STORE = "sources", BETWEEN_DOWNLOADS_MS = 300;
+const PITCHES = [
+  ["auto", "Automatic", "Moves the pitch to where the voice is at home. Best for speech."],
+  ["auto-octave", "Keep key", "Moves it by whole octaves, so that a song stays in key."],
+  ["manual", "By hand", ""],
+];
+
+let sources = [];
+const chosen = new Set();
+const usable = () => state.voices.filter((voice) => !voice.problem);
+const chosenVoices = () => usable().filter((voice) => chosen.has(voice.name));
+const downloads = () => sources.flatMap((source) => [...source.takes]).flatMap((take) => take.download ?? []);
+
+const { pitch: pitchSchema, ...otherSchemas } = forms.conversion;
+const { minimum: min, maximum: max } = pitchSchema.anyOf.find((choice) => choice.type === "number");
+const semitones = h("input", { type: "number", min, max, step: "any", value: 0, required: true });
+const byHand = labelled("Semitones", semitones, "12 is an octave up, and −12 an octave down.");
+const options = moreOptions(otherSchemas);
+const voiceList = h("div.choices"), pitchHelp = h("div"), status = h("p.help", { role: "status" });
+const cards = h("div.stack"), trouble = h("div"), footer = h("div");
+const go = h("button.primary.large", "Convert");
+const pitchChoice = ([value, label]) =>
+  h("label", h("input", { type: "radio", name: "pitch", value, checked: value === "auto" }), h("span", label));
+
+const form = h("form.card.stack.side", { onsubmit: convert, oninput: update, "aria-label": "Voice and settings" },
+  h("fieldset", h("legend", "Voice"), voiceList),
+  h("fieldset.stack.tight", h("legend", "Pitch"), h("div.segments", PITCHES.map(pitchChoice)), pitchHelp, byHand),
+  options.element,
+  h("div.stack.tight.go", go, status));
+
+const zone = dropzone({
+  title: "Drop speech or singing here",
+  hint: "One voice with no music works best. Any audio or video file will do.",
+  more: recordButton(add, (text) => fill(trouble, problem(text))),
+  onFiles: add,
+});
+
+function add(files) {
+  const added = files.map(({ file }) => new Source({ name: file.name, file }, update));
+  sources.unshift(...added);
+  cards.prepend(...added.map((source) => source.card));
+  update();
+}
+
+/** The takes that these settings ask for, and that have not been made yet. */
+function wanted() {
+  const mode = form.elements.pitch.value;
+  const takes = chosenVoices().map((voice) => {
+    const unmatched = mode !== "manual" && Boolean(voice.sample_rate) && !voice.pitch_range;
+    const settings = { pitch: mode === "manual" ? semitones.value : unmatched ? "0" : mode, ...options.values() };
+    // With the voice's facts, so that one that has trained further counts as another.
+    return { voice: voice.name, options: settings, unmatched, key: JSON.stringify([voice, settings]) };
+  });
+  return sources
+    .filter((source) => !source.failed)
+    .flatMap((source) => takes.filter((take) => !source.has(take.key)).map((take) => [source, { ...take }]));
+}
+
+function convert(event) {
+  event.preventDefault();
+  const [first] = wanted().map(([source, take]) => source.addTake(take));
+  update();
+  first?.element.scrollIntoView({ block: "nearest" });
+}
+
+function voiceChoices(voices) {
+  if (!voices.length) {
+    return h("p.soft", "There are no voices yet. ", h("a", { href: "#train" }, "Train one"), " or ", h("a", { href: "#voices" }, "import one"), ".");
+  }
+  const choice = (name) => {
+    const oninput = (event) => (event.target.checked ? chosen.add(name) : chosen.delete(name));
+    return h("label", h("input", { type: "checkbox", value: name, checked: chosen.has(name), oninput }), h("span", name));
+  };
+  return [h("div.list", voices.map(choice)), voices.length > 1 && h("p.help", "Tick several to compare them.")];
+}
+
+async function downloadAll() {
+  for (const link of downloads()) {
+    link.click();
+    await pause(BETWEEN_DOWNLOADS_MS);
+  }
+}
+
+function advice(waiting) {
+  if (!chosenVoices().length) return usable().length ? "Tick a voice." : "";
+  if (!sources.some((source) => !source.failed)) return "Drop or record something to convert.";
+  return waiting ? "" : "Change the voice or a setting for another take.";
+}
+
+let known = [];
+
+function update() {
+  sources = sources.filter((source) => source.card.parentNode);
+  const names = usable().map((voice) => voice.name), mode = form.elements.pitch.value;
+  if (String(names) !== String(known) && names.length && !chosenVoices().length) chosen.add(names[0]);
+  known = names;
+  show(voiceList, [names, [...chosen]], () => voiceChoices(names));
+
+  const unmatched = chosenVoices().filter((voice) => voice.sample_rate && !voice.pitch_range).map((voice) => voice.name);
+  byHand.hidden = semitones.disabled = mode !== "manual";
+  show(pitchHelp, [mode, unmatched], () => mode !== "manual" && h("div.stack.tight",
+    h("p.help", PITCHES.find(([value]) => value === mode)[2]),
+    unmatched.length && h("p.note.warning", `The pitch of ${unmatched.join(", ")} is not on record, so it can't be matched. Set it by hand.`)));
+
+  const waiting = wanted().length, made = downloads().length;
+  go.ariaDisabled = String(!waiting); // Not `disabled`, which would drop the keyboard's focus.
+  go.textContent = waiting > 1 ? `Convert ${count(waiting, "take")}` : "Convert";
+  show(status, advice(waiting), () => advice(waiting));
+  zone.classList.toggle("compact", sources.length > 0);
+  show(footer, made, () => made && h("div.spread",
+    h("p.help", "Takes are kept until the studio closes. Download those that you want."),
+    made > 1 && button([icon("download"), `Download all ${made}`], downloadAll)));
+  sessionStorage.setItem(STORE, JSON.stringify(sources.filter((source) => source.drop && !source.failed).map((source) => source.saved)));
+}
+
+sources = JSON.parse(sessionStorage.getItem(STORE) ?? "[]").map((saved) => new Source(saved, update));
+cards.append(...sources.map((source) => source.card));
+watchers.push(update);
+
+export const element = h("section.columns.convert", h("h1.unseen", "Convert"), h("div.stack", zone, trouble, cards, footer), form);
+
+export function open(voice) {
+  if (voice) {
+    chosen.clear();
+    chosen.add(voice);
+  }
+  update();
+}

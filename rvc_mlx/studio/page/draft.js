@@ -1,0 +1,102 @@
+// A new voice: drop recordings, read what they are like, name it, train.
+
+import { button, count, facts, fill, h, meter, problem } from "./dom.js";
+import { dropzone } from "./dropzone.js";
+import { labelled, moreOptions } from "./fields.js";
+import { ask, discard, forms, path, refresh, upload, work } from "./server.js";
+
+const FILES_SHOWN = 6;
+
+let drop = null, stop = new AbortController(), paths = new Set();
+const name = h("input", { type: "text", required: true, maxlength: 60, autocomplete: "off", spellcheck: "false" });
+const options = moreOptions(forms.training);
+const progress = h("div"), report = h("div"), trouble = h("div");
+const go = h("button.primary.large", "Train");
+const form = h("form.card.stack", { onsubmit: train, hidden: true },
+  h("div.naming", labelled("Name the voice", name), go), trouble, options.element);
+const zone = dropzone({
+  title: "Drop recordings or a folder here",
+  hint: "10 to 30 minutes of one person, with no music and little echo.",
+  folders: true,
+  onFiles: (files) => examine(files),
+});
+
+function reset() {
+  stop.abort();
+  if (drop) discard(path`/page/drops/${drop}`);
+  [drop, paths, name.value, form.hidden, zone.hidden] = [null, new Set(), "", true, false];
+  zone.classList.remove("compact");
+  [progress, report, trouble].forEach((part) => fill(part));
+}
+
+/** Add `files` to the recordings, take out `unwanted`, and report on what is left. */
+async function examine(files, unwanted = []) {
+  const { signal } = (stop = new AbortController()), bar = meter(button("Cancel", reset));
+  form.hidden = zone.hidden = true;
+  fill(report);
+  fill(progress, h("div.card", bar.element));
+  bar.set("Copying the recordings");
+  const folders = files.map((file) => file.path.split("/").slice(0, -1).at(-1));
+  if (!name.value && new Set(folders).size === 1) name.value = folders[0] ?? "";
+  try {
+    drop ??= await ask("POST", "/page/drops");
+    await upload(drop, files.map(underFreeName), (sent, total) => bar.set(`Copying ${count(files.length, "file")}`, sent, total), signal);
+    if (unwanted.length) await ask("POST", path`/page/drops/${drop}/leave-out`, { paths: unwanted });
+    const { result } = await work(path`/page/drops/${drop}/check`, undefined, (job) => bar.follow(job, "Checking files"), signal);
+    fill(report, describe(result));
+    form.hidden = !result.usable;
+  } catch (error) {
+    if (signal.aborted) return;
+    fill(report, h("div.card.stack", problem(error.message), h("div", button("Start again", reset))));
+  }
+  fill(progress);
+  zone.hidden = false;
+  zone.classList.add("compact");
+  if (!form.hidden) name.focus({ preventScroll: true });
+}
+
+/** Two sessions often both have a take1.wav. The report points out any that are the same sound. */
+function underFreeName({ path: given, file }) {
+  let free = given;
+  for (let number = 2; paths.has(free.toLowerCase()); number++) free = given.replace(/(\.[^./]*)?$/, `-${number}$1`);
+  paths.add(free.toLowerCase());
+  return { path: free, file };
+}
+
+function fileList(lines) {
+  const more = lines.length - FILES_SHOWN;
+  return lines.length && h("ul", lines.slice(0, FILES_SHOWN).map((line) => h("li", line)), more > 0 && h("li", `and ${more} more`));
+}
+
+function describe({ usable, minutes, figures, findings, skipped }) {
+  const finding = ({ problem: what, remedy, files }) =>
+    h("div.note.warning.spread",
+      h("div", h("b", what), ` ${remedy}`, fileList(files)),
+      files.length && button("Leave out", () => examine([], files)));
+  const reasons = skipped.map(([file, why]) => (why.includes(file) ? why : `${file}: ${why}`));
+  return h("section.card.stack", { "aria-label": "Report on the recordings" },
+    h("div.spread", h("h2", usable ? `${minutes.toFixed(1)} minutes to learn from` : "No recording is usable"), button("Start again", reset)),
+    usable && facts(figures),
+    h("div.stack.tight",
+      reasons.length && h(`div.note.${usable ? "warning" : "error"}`, h("b", `${count(reasons.length, "file")} skipped.`), fileList(reasons)),
+      findings.map(finding),
+      usable && !findings.length && !reasons.length && h("p.note.good", "No problems were found.")));
+}
+
+async function train(event) {
+  event.preventDefault();
+  go.disabled = true;
+  try {
+    const run = await ask("POST", path`/page/drops/${drop}/train`, { name: name.value.trim(), options: options.values() });
+    await refresh();
+    location.hash = path`#train/${run}`;
+    reset();
+  } catch (error) {
+    fill(trouble, problem(error.message));
+  }
+  go.disabled = false;
+}
+
+export const element = h("div.stack",
+  h("div", h("h1", "Train a new voice"), h("p.soft", "Use only voices whose owners have agreed to it.")),
+  zone, progress, report, form);

@@ -1,0 +1,141 @@
+// One training run, live: how far it is, its curves, and its samples.
+
+import { button, cautions, fill, h, meter, problem, show } from "./dom.js";
+import { labelled, moreOptions } from "./fields.js";
+import { Versions } from "./player.js";
+import { ask, forms, path, refresh } from "./server.js";
+
+const STATES = { preparing: "Preparing", training: "Training", finished: "Finished", failed: "Failed", stopped: "Stopped", prepared: "Not trained" };
+const SAMPLES = { other: ["Another speaker, converted", "Source"], clip1: ["One of the recordings, remade", "Original"] };
+
+export const isActive = (run) => run.state === "preparing" || run.state === "training";
+export const badge = (run) => h(`span.badge.${run.state}`, run.stopping ? "Stopping" : STATES[run.state]);
+const number = (value) => value.toLocaleString("en");
+
+function timeLeft(seconds) {
+  const minutes = Math.round(seconds / 60);
+  if (seconds < 60) return "under a minute left";
+  return `about ${minutes < 60 ? "" : `${Math.floor(minutes / 60)} h `}${minutes % 60} min left`;
+}
+
+function outcome(run) {
+  if (run.state === "prepared") return "The recordings are prepared, and training has not begun.";
+  if (run.state === "finished") {
+    const best = run.voice_step === run.best_step ? ", the best" : "";
+    return `Trained for ${number(run.step)} steps. The voice is step ${number(run.voice_step)}${best}. ${run.trend ?? ""}`;
+  }
+  if (run.saved_step) return `Saved at step ${number(run.saved_step)}${run.last_step ? ` of ${number(run.last_step)}` : ""}.`;
+  return "It has no checkpoint, so it will start from the beginning.";
+}
+
+/** The takes of one sample. They are added in place, so that one that is playing plays on. */
+function sampleRow(name, sample, onProblem) {
+  const [heading, original] = SAMPLES[sample], address = path`/page/runs/${name}/samples/${sample}`;
+  const versions = new Versions(), chips = new Map();
+  const chip = (from, title) => {
+    const below = h("span.soft");
+    return { below, element: h("li", versions.player(from, `${title}: ${heading}`, onProblem).toggle, h("div", h("b", title), below)) };
+  };
+  const list = h("ul.samples", chip(address, original).element);
+  const update = (takes, best) => {
+    for (const [step, { element }] of chips) {
+      if (!takes.some((take) => take.step === step) && chips.delete(step)) element.remove();
+    }
+    for (const { step, score } of takes) {
+      if (!chips.has(step)) {
+        chips.set(step, chip(`${address}?step=${step}`, `Step ${number(step)}`));
+        const later = takes.find((take) => take.step > step && chips.has(take.step));
+        list.insertBefore(chips.get(step).element, chips.get(later?.step)?.element ?? null);
+      }
+      const { element, below } = chips.get(step);
+      element.classList.toggle("best", step === best);
+      below.textContent = [step === best && "Best", score !== null && `score ${score.toFixed(1)}`].filter(Boolean).join(" · ");
+    }
+    row.hidden = !takes.length;
+  };
+  const row = h("div.stack.tight", h("h3", heading), list);
+  return { element: row, update };
+}
+
+/** A chart is drawn, and its words are escaped, by the code that draws the run's report. */
+const chart = (markup) => new DOMParser().parseFromString(markup, "text/html").querySelector("figure");
+
+export function runView(name) {
+  const address = path`/page/runs/${name}`;
+  const [state, origin, status, trouble, notes, curves, log] = Array.from({ length: 7 }, () => h("div"));
+  const onProblem = (text) => fill(trouble, problem(text));
+  const send = async (verb, options) => {
+    onProblem(null);
+    await ask("POST", `${address}/${verb}`, options && { options }).catch((error) => onProblem(error.message));
+    await refresh();
+  };
+  const stop = button("Stop", () => send("stop"));
+  const bar = meter(stop), trend = h("p.help");
+  const rows = Object.keys(SAMPLES).map((sample) => [sample, sampleRow(name, sample, onProblem)]);
+  const samples = h("section.card.stack", { hidden: true },
+    h("div", h("h2", "Samples"), h("p.help", "Switch while one plays to compare the same moment.")),
+    rows.map(([, row]) => row.element));
+  const messages = h("details", { hidden: true }, h("summary", "Messages"), log);
+
+  function further(run) {
+    const steps = h("input", { type: "number", min: 1, value: run.step, required: true });
+    const onsubmit = (event) => {
+      event.preventDefault();
+      send("resume", { max_steps: run.step + steps.valueAsNumber });
+    };
+    return h("details", h("summary", "Train further"), h("form.naming", { onsubmit }, labelled("More steps", steps), h("button.plain.large", "Continue")));
+  }
+
+  function actions(run) {
+    if (run.state === "finished") {
+      return [h("div.row", h("a.button.primary", { href: path`#convert/${name}` }, "Convert with this voice")), further(run)];
+    }
+    const options = !run.begun && moreOptions(forms.training);
+    const label = run.state === "prepared" ? "Train" : run.saved_step ? "Resume" : "Try again";
+    return [
+      h("div.row",
+        button(label, () => send("resume", options ? options.values() : {}), "primary"),
+        run.saved_step && button("Make the voice from this", () => send("resume", { max_steps: run.saved_step }))),
+      options.element,
+    ];
+  }
+
+  function moveBar(run) {
+    const stepping = run.state === "training" && run.last_step && (run.progress?.stage ?? "Step") === "Step";
+    const left = run.seconds_left === null ? "" : timeLeft(run.seconds_left);
+    if (run.stopping) bar.set("Saving and stopping");
+    else if (stepping) bar.set(`Step ${number(run.step)} of ${number(run.last_step)}`, run.step, run.last_step, left);
+    else bar.follow(run, "Starting");
+    stop.disabled = run.stopping;
+    trend.textContent = `${stepping ? (run.trend ?? "") : ""} Training goes on if you close this page.`;
+  }
+
+  async function update() {
+    const run = await ask("GET", address).catch((error) => void (error.status && onProblem(error.message)));
+    if (!run) return;
+    const active = isActive(run);
+    show(state, [run.state, run.stopping], () => badge(run));
+    show(origin, [run.started_from, run.device], () => run.device && h("p.soft", `From ${run.started_from}, on ${run.device}`));
+    show(status, active || [run.state, run.error, outcome(run)], () =>
+      h("div.card.stack", active ? h("div.stack.tight", bar.element, trend) : [problem(run.error), h("p", outcome(run)), actions(run)]));
+    if (active) moveBar(run);
+
+    const texts = new Set([...run.fallbacks, ...run.notices.filter(({ level }) => level === "fallback").map(({ text }) => text)]);
+    const warnings = run.notices.filter(({ level }) => level === "warning").length;
+    show(notes, [[...texts], run.collapse], () => (texts.size || run.collapse) && h("div.stack.tight",
+      run.collapse && problem(`This voice is not usable yet: it gives ${run.collapse}. Train it further.`),
+      cautions([...texts].map((text) => ({ level: "fallback", text })))));
+    show(curves, [run.charts, run.report], () => run.charts.length && h("section.card.stack",
+      h("div.spread", h("h2", "Curves"), run.report && h("a", { href: `${address}/report`, target: "_blank" }, "Full report")),
+      h("div.charts", run.charts.map(chart)),
+      run.best_step && h("p.help", "By step. The dashed line is the best so far.")));
+    for (const [sample, row] of rows) row.update(run.samples[sample] ?? [], run.best_step);
+    samples.hidden = !Object.keys(run.samples).length;
+    messages.hidden = !run.notices.length;
+    messages.firstChild.textContent = warnings ? `Messages, with ${warnings === 1 ? "a warning" : `${warnings} warnings`}` : "Messages";
+    show(log, run.notices, () => h("div.stack.tight", run.notices.map((notice) => (notice.level === "info" ? h("p.help", notice.text) : cautions([notice])))));
+  }
+
+  const element = h("div.stack", h("div", h("div.row", h("h1", name), state), origin), status, trouble, notes, samples, curves, messages);
+  return { name, element, update };
+}

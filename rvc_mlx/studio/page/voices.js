@@ -1,0 +1,118 @@
+// The Voices screen: what the workspace has, and import, export and blend.
+
+import { button, cautions, empty, facts, fill, h, meter, problem, show } from "./dom.js";
+import { dropzone } from "./dropzone.js";
+import { labelled } from "./fields.js";
+import { ask, discard, path, refresh, state, upload, watchers, work } from "./server.js";
+
+/** Show `steps` going on in `place`, then its outcome. `steps` returns a finished job. */
+async function attempt(place, doing, steps, success, remedy) {
+  const stop = new AbortController(), bar = meter(button("Cancel", () => stop.abort()));
+  bar.set(doing);
+  fill(place, bar.element);
+  try {
+    const job = await steps((update) => bar.follow(update, doing), stop.signal);
+    await refresh();
+    fill(place, h("div.stack.tight", h("p.note.good", { role: "status" }, success(job)), cautions(job.notices)));
+  } catch (error) {
+    fill(place, !stop.signal.aborted && h("div.stack.tight", problem(error.message), remedy?.(error)));
+  }
+}
+
+const nameInput = (more) => h("input", { type: "text", maxlength: 60, autocomplete: "off", spellcheck: "false", ...more });
+const submitted = (action) => (event) => {
+  event.preventDefault();
+  action();
+};
+
+const imported = h("div");
+
+function importVoice(files, name) {
+  const steps = async (onUpdate, signal) => {
+    const drop = await ask("POST", "/page/drops");
+    try {
+      await upload(drop, files, () => {}, signal);
+      return await work(path`/page/drops/${drop}/import`, { name }, onUpdate, signal);
+    } finally {
+      discard(path`/page/drops/${drop}`);
+    }
+  };
+  const rename = (error) => {
+    const input = nameInput({ required: true });
+    return /already exists|can't be a voice's name/.test(error.message) &&
+      h("form.naming", { onsubmit: submitted(() => importVoice(files, input.value.trim())) }, labelled("Another name", input), h("button.plain.large", "Import"));
+  };
+  attempt(imported, "Importing", steps, (job) => `Imported ${job.result.name}.`, rename);
+}
+
+function voiceCard(voice) {
+  const exported = h("div"), { name, pitch_range: range, speaker_names: speakers } = voice;
+  const exportVoice = () =>
+    attempt(exported, "Exporting", (...follow) => work("/page/export", { voice: name }, ...follow), (job) => {
+      const link = h("a", { href: path`/api/jobs/${job.id}/file`, download: true }, "Download it again");
+      link.click();
+      return ["Exported for RVC and Applio. ", link];
+    });
+  const brief = [
+    voice.sample_rate ? `${voice.sample_rate / 1000} kHz` : !voice.problem && "Waiting to be read",
+    range && `pitch ${Math.round(range.low_hz)} to ${Math.round(range.high_hz)} Hz`,
+    speakers.length > 1 && `${speakers.length} speakers`,
+  ];
+  const ready = voice.sample_rate && !voice.problem;
+  return h("article.card.stack.tight", { "aria-label": name },
+    h("div.spread.wrap",
+      h("div", h("h2", name), h("p.soft", brief.filter(Boolean).join(" · "))),
+      ready && h("div.row", button("Export for RVC", exportVoice), h("a.button.plain", { href: path`#convert/${name}` }, "Convert"))),
+    problem(voice.problem), exported,
+    voice.details.length && h("details", h("summary", "Details"), facts(voice.details)));
+}
+
+function blender() {
+  const [first, second] = [h("select"), h("select")], outcome = h("div"), shares = h("span.soft"), name = nameInput();
+  const slider = h("input", { type: "range", min: 0, max: 100, value: 50 });
+  const describe = () => {
+    shares.textContent = slider.ariaValueText = `${100 - slider.value}% first, ${slider.value}% second`;
+    name.placeholder = `${first.value}+${second.value}`;
+  };
+  const blend = () => {
+    const asked = { first: first.value, second: second.value, ratio: (100 - slider.value) / 100, name: name.value.trim() };
+    attempt(outcome, "Blending", (...follow) => work("/page/blend", asked, ...follow), (job) => `Made ${job.result.name}.`);
+  };
+  const form = h("form.card.stack", { onsubmit: submitted(blend), oninput: describe, "aria-label": "Blend" },
+    h("div", h("h2", "Blend two voices"), h("p.help", "They must be fine-tuned from the same base.")),
+    h("div.pair", labelled("First", first), labelled("Second", second)),
+    labelled("Mix", slider, null, shares),
+    h("div.naming", labelled("Name", name), h("button.primary.large", "Blend")), outcome);
+  const offer = (names) => {
+    form.hidden = names.length < 2;
+    [first, second].forEach((select, place) => {
+      const kept = names.includes(select.value) ? select.value : names[place];
+      show(select, names, () => names.map((value) => h("option", { value, selected: value === kept }, value)));
+    });
+    describe();
+  };
+  return { form, offer };
+}
+
+const list = h("div.stack"), blend = blender();
+const zone = dropzone({
+  title: "Drop a voice here to import it",
+  hint: "A .pth with its .index, a .zip or a folder from RVC or Applio, or a .npz.",
+  onFiles: (files) => importVoice(files),
+});
+let cards = new Map();
+
+function update() {
+  const { voices } = state;
+  show(list, voices, () => {
+    // An unchanged card is kept, with whatever it is in the middle of.
+    cards = new Map(voices.map((voice) => [JSON.stringify(voice), cards.get(JSON.stringify(voice)) ?? voiceCard(voice)]));
+    return voices.length ? [...cards.values()] : empty("No voices yet", h("a", { href: "#train" }, "Train one"), " from recordings, or import one that you have.");
+  });
+  blend.offer(voices.filter((voice) => !voice.problem).map((voice) => voice.name));
+}
+
+watchers.push(update);
+
+export const element = h("section.columns.voices", h("h1.unseen", "Voices"), list, h("div.stack", zone, imported, blend.form));
+export const open = update;
