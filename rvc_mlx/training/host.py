@@ -25,6 +25,7 @@ FIXED_BYTES, BYTES_PER_CLIP = 3.5 * GB, 0.7 * GB
 # The discriminator sees twice these, and Metal's quick gradient for grouped kernels has no batch of 6.
 GPU_BATCH_SIZES = (8, 4, 2)
 CPU_BATCH_SIZES = (4, 2)  # A CPU gains nothing from more.
+LINUX_CACHE_BYTES = 32 << 20  # glibc reuses freed memory itself, so a larger cache only adds to the peak.
 WATCHDOG_SIGNS = ("Impacting Interactivity", "kIOGPUCommandBufferCallbackErrorTimeout")
 OUT_OF_MEMORY_SIGNS = (
     "insufficient memory",
@@ -62,7 +63,8 @@ def device_for(config: Config) -> Iterator[None]:
     device = mx.default_device()
     if config.train.deterministic:
         mx.set_default_device(mx.cpu)
-    limit = mx.set_cache_limit(int(config.train.cache_limit_gb * GB))
+    wanted = int(config.train.cache_limit_gb * GB)
+    limit = mx.set_cache_limit(min(wanted, LINUX_CACHE_BYTES) if sys.platform == "linux" else wanted)
     try:
         yield
     finally:

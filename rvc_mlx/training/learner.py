@@ -4,11 +4,10 @@ from typing import NamedTuple
 
 import mlx.core as mx
 from mlx import nn
-from mlx.optimizers import AdamW
 from mlx.utils import tree_map, tree_unflatten
 
 from rvc_mlx.config import TrainConfig
-from rvc_mlx.training.gradients import Tree
+from rvc_mlx.training.gradients import Sanitized, Tree
 
 
 class Learner(NamedTuple):
@@ -29,24 +28,26 @@ def bind(network: nn.Module, weights: Tree) -> None:
     network.update(tree_unflatten(list(weights.items())))
 
 
-def advance(learner: Learner, gradients: Tree, rate: mx.array, settings: TrainConfig) -> Learner:
-    """One AdamW update of the weights named in `gradients`. The others, being frozen, don't even decay."""
-    # MLX leaves bias correction off by default, which makes the first steps two to three times RVC's.
-    adamw = AdamW(
-        0.0, list(settings.betas), settings.adam_epsilon, settings.weight_decay, bias_correction=True
-    )
-    adamw.state.update(learning_rate=rate, step=learner.updates)
-    for path in gradients:
-        adamw.state[path] = {"m": learner.first_moments[path], "v": learner.second_moments[path]}
-    weights = adamw.apply_gradients(gradients, {path: learner.weights[path] for path in gradients})
-    first, second = ({path: adamw.state[path][moment] for path in gradients} for moment in "mv")
-    return Learner(
-        learner.weights | weights, learner.first_moments | first, learner.second_moments | second, adamw.step
-    )
+def advance(
+    learner: Learner, sanitized: Sanitized, rate: mx.array, settings: TrainConfig, accept: mx.array
+) -> Learner:
+    """One AdamW update, as PyTorch's, or none unless the scalar `accept` holds.
 
-
-def choose(accept: mx.array, new: Learner, old: Learner) -> Learner:
-    """`new` if the scalar `accept` holds, else `old` exactly."""
-    return tree_map(
-        lambda after, before: after if after is before else mx.where(accept, after, before), new, old
-    )
+    Weights that have no gradient, being frozen, don't even decay. Refusal and the cap on the norm act on
+    the scalar factors alone, so each tensor takes one kernel, which can write in place. With MLX's own
+    AdamW it would take six, and the old and the new state would be in memory together.
+    """
+    beta1, beta2 = settings.betas
+    taken, count = accept.astype(mx.float32), learner.updates + 1
+    kept1, kept2 = mx.where(accept, beta1, 1.0), mx.where(accept, beta2, 1.0)
+    share1 = taken * (1 - beta1) * sanitized.shrink
+    share2 = taken * (1 - beta2) * mx.square(sanitized.shrink)
+    decay = 1 - taken * rate * settings.weight_decay
+    correction2 = mx.sqrt(1 - beta2**count)
+    stride, epsilon = taken * rate * correction2 / (1 - beta1**count), settings.adam_epsilon * correction2
+    weights, first, second = (dict(tree) for tree in learner[:3])
+    for path, gradient in sanitized.gradients.items():
+        first[path] = kept1 * first[path] + share1 * gradient
+        second[path] = kept2 * second[path] + share2 * gradient * gradient
+        weights[path] = decay * weights[path] - stride * first[path] / (mx.sqrt(second[path]) + epsilon)
+    return Learner(weights, first, second, learner.updates + accept)

@@ -11,8 +11,8 @@ from mlx import nn
 from mlx.utils import tree_map
 
 from rvc_mlx.config import Config
-from rvc_mlx.training.gradients import Tree, leaf_sum, sanitize
-from rvc_mlx.training.learner import Learner, advance, choose
+from rvc_mlx.training.gradients import Sanitized, Tree, leaf_sum, sanitize
+from rvc_mlx.training.learner import Learner, advance
 from rvc_mlx.training.losses import total
 from rvc_mlx.training.objective import Batch, Generated, Losses, Objective
 
@@ -35,10 +35,9 @@ class Measured(NamedTuple):
 class Proposal(NamedTuple):
     """An update that has yet to be accepted."""
 
-    learner: Learner
+    sanitized: Sanitized
+    rate: mx.array
     losses: Losses
-    norm: mx.array
-    peaks: mx.array
 
 
 class Readings(NamedTuple):
@@ -69,6 +68,7 @@ class Stepper:
         self._whole = wrap(self._whole_step)
         self._measure_d, self._measure_g = wrap(self._accumulate_d), wrap(self._accumulate_g)
         self._propose_alone, self._settle_alone = wrap(self._propose), wrap(self._settle)
+        self._try_out_alone = wrap(self._try_out)
 
     def trainable(self, network: str, weights: Tree) -> list[str]:
         frozen = self._settings.idle_parts
@@ -105,11 +105,11 @@ class Stepper:
         def updated_critic(generated: Generated) -> Tree:
             # Called between the generator's forward and backward passes, so that it needs only one.
             measured = self._gradients_d(learners, generated, controls)
-            proposals["discriminator"] = self._propose(learners["discriminator"], measured, controls.rate_d)
-            return proposals["discriminator"].learner.weights
+            proposals["discriminator"] = self._propose(measured, controls.rate_d)
+            return self._try_out(learners["discriminator"], proposals["discriminator"])
 
         measured = self._gradients_g(learners, batch, controls, updated_critic if adversarial else None)
-        proposals["generator"] = self._propose(learners["generator"], measured, controls.rate_g)
+        proposals["generator"] = self._propose(measured, controls.rate_g)
         return self._settle(learners, proposals)
 
     def _accumulated_step(
@@ -127,12 +127,10 @@ class Stepper:
         proposals, critic = {}, None
         if adversarial:
             measured = mean(lambda batch: self._measure_d(learners, batch, controls))
-            proposals["discriminator"] = self._propose_alone(
-                learners["discriminator"], measured, controls.rate_d
-            )
-            critic = proposals["discriminator"].learner.weights
+            proposals["discriminator"] = self._propose_alone(measured, controls.rate_d)
+            critic = self._try_out_alone(learners["discriminator"], proposals["discriminator"])
         measured = mean(lambda batch: self._measure_g(learners, batch, controls, critic))
-        proposals["generator"] = self._propose_alone(learners["generator"], measured, controls.rate_g)
+        proposals["generator"] = self._propose_alone(measured, controls.rate_g)
         return self._settle_alone(learners, proposals)
 
     def _accumulate_d(self, learners: Learners, batch: Batch, controls: Controls) -> Measured:
@@ -180,29 +178,35 @@ class Stepper:
             gradients = tree_map(lambda gradient: gradient / controls.loss_scale, gradients)
         return Measured(gradients, losses)
 
-    def _propose(self, learner: Learner, measured: Measured, rate: mx.array) -> Proposal:
+    def _propose(self, measured: Measured, rate: mx.array) -> Proposal:
         if self._group:
             # Before the clip, and with the losses, so that every machine sees the same faults.
             measured = _averaged(measured, self._group)
-        if not measured.gradients:
-            return Proposal(learner, measured.losses, mx.array(0.0), mx.zeros((0,)))
-        gradients, norm, peaks = sanitize(measured.gradients, self._settings)
-        return Proposal(advance(learner, gradients, rate, self._settings), measured.losses, norm, peaks)
+        return Proposal(sanitize(measured.gradients, self._settings), rate, measured.losses)
+
+    def _advance(self, learner: Learner, proposal: Proposal, accept: mx.array) -> Learner:
+        if not proposal.sanitized.gradients:
+            return learner
+        return advance(learner, proposal.sanitized, proposal.rate, self._settings, accept)
+
+    def _try_out(self, learner: Learner, proposal: Proposal) -> Tree:
+        """The weights that accepting would give. The new moments are never written to memory."""
+        return self._advance(learner, proposal, mx.array(True)).weights
 
     def _settle(self, learners: Learners, proposals: dict[str, Proposal]) -> tuple[Learners, Readings]:
         """Accept both updates or neither."""
         losses = {name: loss for proposal in proposals.values() for name, loss in proposal.losses.items()}
-        peaks = {network: proposal.peaks for network, proposal in proposals.items()}
+        peaks = {network: proposal.sanitized.peaks for network, proposal in proposals.items()}
         checked = [mx.stack(list(losses.values()))]
         if self._settings.precision == "float16":
             checked += peaks.values()  # An overflow calls for a lower scale, not for repair.
         applied = mx.isfinite(mx.concatenate(checked)).all()
         new = {
-            network: choose(applied, proposals[network].learner, learners[network]) for network in proposals
+            network: self._advance(learners[network], proposals[network], applied) for network in proposals
         }
         sums = {
             network: mx.stack([leaf_sum(learner.weights[path]) for path in sorted(learner.weights)])
             for network, learner in new.items()
         }
-        norms = {network: proposal.norm for network, proposal in proposals.items()}
+        norms = {network: proposal.sanitized.norm for network, proposal in proposals.items()}
         return new, Readings(applied, losses, norms, peaks, sums)

@@ -67,10 +67,12 @@ def test_the_batch_size_follows_the_memory(monkeypatch):
     assert host.batch_size_for(10e9, load_config("48k")) == 4
 
 
-def test_the_buffer_cache_is_bounded_while_training():
+@pytest.mark.parametrize(("platform", "limit"), [("darwin", 500_000_000), ("linux", 32 << 20)])
+def test_the_buffer_cache_is_bounded_while_training(platform, limit, monkeypatch):
+    monkeypatch.setattr(sys, "platform", platform)
     before = mx.set_cache_limit(123)
     with host.device_for(load_config(None, {"train.cache_limit_gb": 0.5})):
-        assert mx.set_cache_limit(0) == 500_000_000
+        assert mx.set_cache_limit(0) == limit
     assert mx.set_cache_limit(before) == 123
 
 

@@ -3,6 +3,7 @@
 import mlx.core as mx
 import numpy as np
 import pytest
+from mlx.optimizers import AdamW, clip_grad_norm
 from mlx.utils import tree_flatten
 
 from rvc_mlx.config import TrainConfig
@@ -11,6 +12,7 @@ from rvc_mlx.models import conv
 from rvc_mlx.training import losses
 from rvc_mlx.training.batches import to_device
 from rvc_mlx.training.gradients import sanitize
+from rvc_mlx.training.learner import advance, new_learner
 from rvc_mlx.training.loader import Loader
 from rvc_mlx.training.plan import Plan
 from rvc_mlx.training.state import Position, random_learners
@@ -22,7 +24,8 @@ CONTROLS = Controls(mx.array(1e-3), mx.array(1e-3), mx.array(1.0))
 
 def clip(tree, **settings):
     arrays = {path: mx.array(values) for path, values in tree.items()}
-    return mx.compile(lambda gradients: sanitize(gradients, TrainConfig(**settings)))(arrays)
+    cleaned, norm, shrink, peaks = mx.compile(lambda tree: sanitize(tree, TrainConfig(**settings)))(arrays)
+    return {path: gradient * shrink for path, gradient in cleaned.items()}, norm, peaks
 
 
 def test_nan_infinity_and_large_values_are_repaired_in_every_leaf():
@@ -44,6 +47,19 @@ def test_a_healthy_gradient_passes_unchanged():
     cleaned, norm, _ = clip({"a": gradient})
     assert norm.item() > 5000
     np.testing.assert_array_equal(cleaned["a"], gradient)
+
+
+def test_the_update_is_adamw_on_the_capped_gradient():
+    settings, rng = TrainConfig(clip_norm=3, weight_decay=0.1, adam_epsilon=1e-2), np.random.default_rng(0)
+    weights = {"a": mx.array(rng.normal(size=50))}
+    learner = new_learner(weights)
+    adamw = AdamW(0.01, list(settings.betas), settings.adam_epsilon, 0.1, bias_correction=True)
+    for accept in (True, False, True, True):
+        gradients = {"a": mx.array(rng.normal(size=50))}
+        learner = advance(learner, sanitize(gradients, settings), mx.array(0.01), settings, mx.array(accept))
+        if accept:
+            weights = adamw.apply_gradients(clip_grad_norm(gradients, 3)[0], weights)
+        np.testing.assert_allclose(learner.weights["a"], weights["a"], atol=1e-6)
 
 
 def test_hinge_losses():
