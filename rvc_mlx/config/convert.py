@@ -14,6 +14,7 @@ FileFormat = Literal["wav", "flac", "aiff", "mp3", "m4a", "ogg", "opus"]
 
 MIN_RATE = 4000
 MAX_RATE = 768_000
+MAX_SEMITONES = 48
 NOTE_NAMES = ("C", "C#", "D", "D#", "E", "F", "F#", "G", "G#", "A", "A#", "B")
 SCALES = {
     "major": (0, 2, 4, 5, 7, 9, 11),
@@ -39,10 +40,28 @@ def scale_notes(name: str) -> tuple[int, ...]:
     return tuple(sorted((tonic + step) % 12 for step in SCALES[match[3]]))
 
 
-class ConvertOptions(Section):
+class FlagOptions(Section):
+    """Settings that are also flags, so an error names both."""
+
+    def __init__(self, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            sentences = (
+                text.replace(f"{key} is", f"{key} (--{key.replace('_', '-')}) is", 1)
+                if key in type(self).model_fields
+                else text
+                for key, text in problems(error, type(self)).items()
+            )
+            raise ConfigError(
+                " ".join(text if text[-1] == "?" else f"{text}." for text in sentences)
+            ) from None
+
+
+class ConvertOptions(FlagOptions):
     """How to convert. A value that is unknown or out of range raises an RvcError."""
 
-    pitch: Annotated[float, Field(ge=-48, le=48)] | Literal["auto", "auto-octave"] = 0
+    pitch: Annotated[float, Field(ge=-MAX_SEMITONES, le=MAX_SEMITONES)] | Literal["auto", "auto-octave"] = 0
     """Semitones to shift by; auto moves the source's median pitch to the voice's, and auto-octave does so
     in whole octaves, which keeps a song's key."""
     index_rate: float = Field(0.75, ge=0, le=1)
@@ -69,20 +88,8 @@ class ConvertOptions(Section):
     """Rate of the output: a number of Hz, voice or source."""
     seed: Annotated[int, Field(ge=0)] | None = 0
     """Picks the noise that the voice is made from. The same seed gives the same result."""
-
-    def __init__(self, **values: Any) -> None:
-        try:
-            super().__init__(**values)
-        except ValidationError as error:
-            sentences = (
-                text.replace(f"{key} is", f"{key} (--{key.replace('_', '-')}) is", 1)
-                if key in type(self).model_fields
-                else text
-                for key, text in problems(error, type(self)).items()
-            )
-            raise ConfigError(
-                " ".join(text if text[-1] == "?" else f"{text}." for text in sentences)
-            ) from None
+    precision: Literal["float32", "float16"] = "float32"
+    """The voice network's arithmetic. float16 is for a GPU; `rvc-mlx bench` shows whether it gains."""
 
     @field_validator("snap")
     @classmethod

@@ -22,6 +22,9 @@ class Chunking:
     longest_uncut: int = 2300
     overlap: int = 2
     """How far each chunk's audio runs past a cut, to fade into its neighbour's."""
+    multiple: int = 200
+    """Where there are cuts, the context grows until a chunk's length is a multiple of this, since Metal
+    reuses a freed buffer only for a request of its size."""
 
 
 @dataclass(frozen=True)
@@ -56,14 +59,24 @@ def find_cuts(signal: Spool, chunking: Chunking) -> list[int]:
     return cuts[1:]
 
 
+def _lengthened(heard: range, multiple: int) -> range:
+    """`heard` with more of the source: from before it, or where that runs out, from after it."""
+    frames = -(-len(heard) // FRAME_SAMPLES)
+    extra = -frames % multiple * FRAME_SAMPLES
+    start = heard.start - min(extra, max(heard.start, 0))
+    return range(start, start + frames * FRAME_SAMPLES + extra)
+
+
 def plan_chunks(signal: Spool, chunking: Chunking) -> list[Chunk]:
     """Chunks whose kept frames cover the signal, overlapping by twice `chunking.overlap` at each cut."""
     end = len(signal) // FRAME_SAMPLES + 1
-    chunks = []
-    for start, stop in pairwise([0, *find_cuts(signal, chunking), end]):
+    chunks, cuts = [], find_cuts(signal, chunking)
+    for start, stop in pairwise([0, *cuts, end]):
         last_sample = len(signal) if stop == end else (stop + 1) * FRAME_SAMPLES
         context = chunking.context * FRAME_SAMPLES
         heard = range(start * FRAME_SAMPLES - context, last_sample + context)
+        if cuts and chunking.multiple > 1:
+            heard = _lengthened(heard, chunking.multiple)
         chunks.append(Chunk(heard, range(max(start - chunking.overlap, 0), stop + chunking.overlap)))
     return chunks
 

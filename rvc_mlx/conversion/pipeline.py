@@ -109,8 +109,9 @@ class Pipeline:
     ) -> Iterator[np.ndarray]:
         """Each chunk's audio. Noise and phase run on through the cuts, so that neighbours agree."""
         context, speaker = self._chunking.context, speaker_number(self.voice, options.speaker)
+        margins = (context, context + self._chunking.multiple)
         f0_hz, unvoiced = (
-            np.pad(track, context, "reflect") for track in (f0_hz.astype(np.float32), unvoiced)
+            np.pad(track, margins, "reflect") for track in (f0_hz.astype(np.float32), unvoiced)
         )
         seed = secrets.randbits(64) if options.seed is None else options.seed
         noise = Noise(seed, self.voice.model.latent_width, self.voice.audio.hop_samples)

@@ -11,6 +11,7 @@ import mlx.core as mx
 from mlx import nn
 
 from rvc_mlx.models import conv_cpu
+from rvc_mlx.models.activations import biased_leaky_relu, biased_sum
 from rvc_mlx.models.device import on_gpu
 
 
@@ -25,6 +26,9 @@ def convolve_builtin(
     x: mx.array, weight: mx.array, dilation: int, padding: tuple[int, int], groups: int
 ) -> mx.array:
     """The stride-1 form for Metal."""
+    if groups == 1 and x.shape[2] > 8 and (missing := -x.shape[2] % 16):
+        # Metal's implicit kernel takes channels in sixteens, and would otherwise unfold the input.
+        x, weight = (mx.pad(values, [(0, 0), (0, 0), (0, missing)]) for values in (x, weight))
     if dilation == 1 and padding[0] == padding[1]:
         return mx.conv1d(x, weight, padding=padding[0], groups=groups)
     if dilation == 1:
@@ -104,24 +108,23 @@ class Kernel(nn.Module):
         bound = math.sqrt(shape[gain_axis] / math.prod(shape))
         weight = mx.random.uniform(-bound, bound, shape)
         if normed:
-            self.gain = mx.sqrt(self._squared_norm(weight))
+            self.gain = mx.sqrt(mx.square(weight).sum(self._norm_axes, keepdims=True))
             self.direction = weight
         else:
             self.weight = weight
         if bias:
             self.bias = mx.random.uniform(-bound, bound, shape[:1])
 
-    def _squared_norm(self, weight: mx.array) -> mx.array:
-        return mx.square(weight).sum(self._norm_axes, keepdims=True)
-
     def kernel(self, dtype: mx.Dtype) -> mx.array:
         if "weight" in self:
             return self.weight.astype(dtype)
-        return (self.direction * (self.gain * mx.rsqrt(self._squared_norm(self.direction)))).astype(dtype)
+        # The reshape keeps the root out of the fused kernel, which would take it again for every weight.
+        scale = self.gain.flatten() * mx.rsqrt(mx.square(self.direction).sum(self._norm_axes))
+        return (self.direction * scale.reshape(self.gain.shape)).astype(dtype)
 
-    def fold_weight_norm(self) -> None:
+    def fold_weight_norm(self, dtype: mx.Dtype) -> None:
+        self.weight = self.kernel(dtype)
         if "gain" in self:
-            self.weight = self.kernel(mx.float32)
             del self["gain"], self["direction"]
 
     def _biased(self, y: mx.array) -> mx.array:
@@ -129,7 +132,10 @@ class Kernel(nn.Module):
 
 
 class Conv1d(Kernel):
-    """Runs in its input's precision. By default the padding keeps the length, at stride 1."""
+    """Runs in its input's precision. By default the padding keeps the length, at stride 1.
+
+    An `activated` one ends in a leaky ReLU.
+    """
 
     def __init__(
         self,
@@ -143,24 +149,28 @@ class Conv1d(Kernel):
         groups: int = 1,
         normed: bool = False,
         bias: bool = True,
+        activated: bool = False,
     ) -> None:
         super().__init__((outputs, taps, inputs // groups), gain_axis=0, normed=normed, bias=bias)
         span = dilation * (taps - 1)
         self._padding = (span // 2, span - span // 2) if padding is None else (padding, padding)
         self._stride, self._dilation, self._groups = stride, dilation, groups
+        self._activated = activated
 
-    def __call__(self, x: mx.array) -> mx.array:
-        weight = self.kernel(x.dtype)
-        return self._biased(
-            conv1d(
-                x,
-                weight,
-                stride=self._stride,
-                dilation=self._dilation,
-                padding=self._padding,
-                groups=self._groups,
-            )
+    def __call__(self, x: mx.array, residual: mx.array | None = None) -> mx.array:
+        """A `residual` is added to the result, in the same kernel as the bias."""
+        y = conv1d(
+            x,
+            self.kernel(x.dtype),
+            stride=self._stride,
+            dilation=self._dilation,
+            padding=self._padding,
+            groups=self._groups,
         )
+        if self._activated:
+            assert residual is None
+            return biased_leaky_relu(y, self.bias.astype(y.dtype))
+        return self._biased(y) if residual is None else biased_sum(y, self.bias.astype(y.dtype), residual)
 
 
 class ConvTranspose1d(Kernel):

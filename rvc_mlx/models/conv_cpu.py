@@ -14,7 +14,11 @@ import mlx.core as mx
 def _by_group(x: mx.array, groups: int, padding: tuple[int, int]) -> mx.array:
     """(B, T, G*C) to a padded (G, B, T, C)."""
     x = x.reshape(*x.shape[:2], groups, -1).transpose(2, 0, 1, 3)
-    return mx.pad(x, [(0, 0), (0, 0), padding, (0, 0)]) if any(padding) else mx.contiguous(x)
+    if not any(padding):
+        return mx.contiguous(x)
+    # mx.pad would fill all of the result with zeros first.
+    before, after = (mx.zeros((*x.shape[:2], steps, x.shape[3])) for steps in padding)
+    return mx.concatenate([before, x, after], axis=2)
 
 
 def _prefers_taps(x: mx.array, span: int) -> bool:
@@ -38,7 +42,9 @@ def _correlate(x: mx.array, weight: mx.array, dilation: int) -> mx.array:
     if _prefers_taps(x, span):
         # With the batch laid end to end, each tap reads one contiguous run of rows.
         flat, rows = x.reshape(groups, -1, width), batch * length - span
-        by_tap = mx.contiguous(weight.transpose(2, 0, 1, 3)).swapaxes(2, 3)
+        # Split, since indexing by a number is a gather, which copies one value at a time.
+        parts = mx.split(mx.contiguous(weight.transpose(2, 0, 1, 3)), taps)
+        by_tap = [part.squeeze(0).swapaxes(1, 2) for part in parts]
         y = flat[:, :rows] @ by_tap[0]
         for tap in range(1, taps):
             y = mx.addmm(y, flat[:, tap * dilation : tap * dilation + rows], by_tap[tap])

@@ -40,13 +40,14 @@ class ResidualBlock(nn.Module):
     def __init__(self, width: int, taps: int, dilations: tuple[int, ...], kind: int) -> None:
         super().__init__()
         dilations = dilations[:3] if kind == 1 else dilations[:2]
-        self.dilated = [Conv1d(width, width, taps, dilation=step, normed=True) for step in dilations]
+        self.dilated = [
+            Conv1d(width, width, taps, dilation=step, normed=True, activated=kind == 1) for step in dilations
+        ]
         self.plain = [Conv1d(width, width, taps, normed=True) for _ in dilations if kind == 1]
 
     def __call__(self, x: mx.array) -> mx.array:
         for index, dilated in enumerate(self.dilated):
-            change = dilated(leaky_relu(x))
-            x = x + (self.plain[index](leaky_relu(change)) if self.plain else change)
+            x = self.plain[index](dilated(leaky_relu(x)), x) if self.plain else dilated(leaky_relu(x), x)
         return x
 
 
@@ -70,7 +71,7 @@ class Stage(nn.Module):
     def __call__(self, x: mx.array, source: mx.array | None) -> mx.array:
         x = self.upsample(leaky_relu(x))
         if source is not None:
-            x = x + self.source(source)
+            x = self.source(source, x)
         first, *others = (block(x) for block in self.blocks)
         return sum(others, first) / len(self.blocks)
 

@@ -1,16 +1,18 @@
 """RVC's multi-period discriminator."""
 
+from functools import partial
 from itertools import pairwise
 
 import mlx.core as mx
 from mlx import nn
 
-from rvc_mlx.models.activations import leaky_relu
 from rvc_mlx.models.conv import Conv1d
 
 PERIODS = {"v1": (2, 3, 5, 7, 11, 17), "v2": (2, 3, 5, 7, 11, 17, 23, 37)}
 SCALE_WIDTHS = (16, 64, 256, 1024, 1024)
 PERIOD_WIDTHS = (1, 32, 128, 512, 1024)
+
+_hidden = partial(Conv1d, normed=True, activated=True)
 
 
 class Critic(nn.Module):
@@ -19,7 +21,7 @@ class Critic(nn.Module):
     def __init__(self, period: int, layers: list[Conv1d], width: int) -> None:
         super().__init__()
         self._period = period
-        self.layers = [*layers, Conv1d(width, width, 5, normed=True)]
+        self.layers = [*layers, _hidden(width, width, 5)]
         self.output = Conv1d(width, 1, 3, normed=True)
 
     def __call__(self, wave: mx.array) -> list[mx.array]:
@@ -29,18 +31,18 @@ class Critic(nn.Module):
         x = mx.unflatten(wave, 1, (-1, self._period)).swapaxes(1, 2).flatten(0, 1)[..., None]
         maps = []
         for layer in self.layers:
-            x = leaky_relu(layer(x))
+            x = layer(x)
             maps.append(x)
         return [*maps, self.output(x)]
 
 
 def _scale_critic() -> Critic:
-    grouped = [Conv1d(c, o, 41, stride=4, groups=c // 4, normed=True) for c, o in pairwise(SCALE_WIDTHS)]
-    return Critic(1, [Conv1d(1, SCALE_WIDTHS[0], 15, normed=True), *grouped], SCALE_WIDTHS[-1])
+    grouped = [_hidden(c, o, 41, stride=4, groups=c // 4) for c, o in pairwise(SCALE_WIDTHS)]
+    return Critic(1, [_hidden(1, SCALE_WIDTHS[0], 15), *grouped], SCALE_WIDTHS[-1])
 
 
 def _period_critic(period: int) -> Critic:
-    strided = [Conv1d(c, o, 5, stride=3, normed=True) for c, o in pairwise(PERIOD_WIDTHS)]
+    strided = [_hidden(c, o, 5, stride=3) for c, o in pairwise(PERIOD_WIDTHS)]
     return Critic(period, strided, PERIOD_WIDTHS[-1])
 
 

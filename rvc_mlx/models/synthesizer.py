@@ -1,5 +1,6 @@
 """RVC's generator: one class for v1 and v2, every rate, with or without pitch."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import mlx.core as mx
@@ -15,7 +16,8 @@ from rvc_mlx.models.source_filter import SourceFilterDecoder
 
 PRIOR_NOISE_SCALE = 0.66666
 PITCH_LOW_HZ, PITCH_HIGH_HZ = 50, 1100
-DECODE_WINDOW_FRAMES = 500
+DECODE_WINDOW_FRAMES = 512
+WINDOW_MULTIPLE = 64
 
 
 def pitch_bins(f0_hz: np.ndarray) -> np.ndarray:
@@ -25,6 +27,22 @@ def pitch_bins(f0_hz: np.ndarray) -> np.ndarray:
     )
     scaled = 1 + (PITCH_BINS - 2) * (mel - low) / (high - low)
     return np.rint(np.clip(scaled, 1, PITCH_BINS - 1)).astype(np.int32)
+
+
+def decoding_windows(frames: int, wanted: range, reach: int) -> Iterator[tuple[range, range]]:
+    """Pairs of the frames to decode and those to keep of them, which together are `wanted`.
+
+    The windows have few lengths, since Metal reuses a freed buffer only for a request of its size.
+    """
+    step = max(DECODE_WINDOW_FRAMES - 2 * reach, reach)
+    for start in wanted[::step]:
+        kept = range(start, min(start + step, wanted.stop))
+        first = max(start - reach, 0)
+        length = min(kept.stop + reach, frames) - first
+        if length > 2 * WINDOW_MULTIPLE:  # Shorter ones are left alone, as live audio can't spare the work.
+            length = min(length + -length % WINDOW_MULTIPLE, frames)
+            first = min(first, frames - length)
+        yield range(first, first + length), kept
 
 
 class Latents(NamedTuple):
@@ -43,6 +61,7 @@ class Synthesizer(nn.Module):
     def __init__(self, config: ModelConfig, *, posterior_bins: int | None = None) -> None:
         super().__init__()
         self._config = config
+        self._dtype = mx.float32
         self.speakers = nn.Embedding(config.speakers, config.speaker_width)
         self.speakers.weight = mx.random.normal(self.speakers.weight.shape)
         self.prior = PriorEncoder(config)
@@ -54,11 +73,15 @@ class Synthesizer(nn.Module):
             # Random rows would drown the content at first, and stay random for notes that are never sung.
             self.prior.pitch.apply(mx.zeros_like)
 
-    def fold_weight_norm(self) -> None:
-        """Multiply gains and directions out once. The network can't be trained or saved afterwards."""
+    def fold_weight_norm(self, precision: str = "float32") -> None:
+        """Multiply gains and directions out once, into the precision that `synthesize` is to work in.
+
+        The network can't be trained or saved afterwards.
+        """
+        self._dtype = getattr(mx, precision)
         for module in self.modules():
             if isinstance(module, Kernel):
-                module.fold_weight_norm()
+                module.fold_weight_norm(self._dtype)
         mx.eval(self.parameters())
 
     def encode(
@@ -103,8 +126,8 @@ class Synthesizer(nn.Module):
             mx.array(np.asarray(values, np.float32))[None]
             for values in (content, f0_hz, prior_noise, source_noise)
         )
-        mask = mx.ones((1, len(content), 1))
-        identity = self.speakers(mx.array([[speaker]]))
+        mask = mx.ones((1, len(content), 1), self._dtype)
+        identity = self.speakers(mx.array([[speaker]])).astype(self._dtype)
         latent = self.predict(features, mx.array(pitch_bins(f0_hz))[None], mask, identity, epsilon)
         return self._decode_in_windows(latent, self.decoder.excite(pitch, noise, phase), identity, keep)
 
@@ -112,11 +135,9 @@ class Synthesizer(nn.Module):
         self, latent: mx.array, excited: mx.array, speaker: mx.array, keep: slice
     ) -> np.ndarray:
         """The same audio as one pass, in bounded memory and in GPU work too short for the watchdog."""
-        hop, reach = self._config.hop_samples, self.decoder.reach_frames()
-        wanted, pieces = range(latent.shape[1])[keep], []
-        for start in wanted[::DECODE_WINDOW_FRAMES]:
-            stop = min(start + DECODE_WINDOW_FRAMES, wanted.stop)
-            first, last = max(start - reach, 0), stop + reach
+        hop, frames, pieces = self._config.hop_samples, latent.shape[1], []
+        for window, kept in decoding_windows(frames, range(frames)[keep], self.decoder.reach_frames()):
+            first, last = window.start, window.stop
             audio = self.decoder.render(latent[:, first:last], excited[:, first * hop : last * hop], speaker)
-            pieces.append(np.array(audio[0])[(start - first) * hop : (stop - first) * hop])
+            pieces.append(np.array(audio)[0, (kept.start - first) * hop : (kept.stop - first) * hop])
         return np.concatenate(pieces)

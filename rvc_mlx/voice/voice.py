@@ -123,11 +123,11 @@ class Voice:
         return load_network(self)
 
 
-def load_network(voice: Voice) -> Synthesizer:
+def load_network(voice: Voice, precision: str = "float32") -> Synthesizer:
     """The voice's generator, ready for inference."""
     network = Synthesizer(voice.model)
     load_weights(network, voice.weights, voice.name)
-    network.fold_weight_norm()
+    network.fold_weight_norm(precision)
     return network
 
 

@@ -17,7 +17,9 @@ from rvc_mlx.conversion.noise import Noise
 def cases(draw):
     spacing = draw(st.integers(8, 60))
     search = draw(st.integers(1, spacing // 2))
-    chunking = Chunking(draw(st.integers(6, 20)), search, spacing, spacing + search)
+    chunking = Chunking(
+        draw(st.integers(6, 20)), search, spacing, spacing + search, multiple=draw(st.integers(1, 30))
+    )
     length = draw(st.integers(1, 40_000) | st.integers(1, 250).map(lambda frames: frames * 160))
     random = np.random.default_rng(draw(st.integers(0, 99)))
     levels = random.choice([0, 0.01, 1], length // 400 + 1).repeat(400)[:length]
@@ -45,6 +47,13 @@ def test_cuts_fall_in_pauses():
         samples[pause * 160 - 80 : pause * 160 + 80] = 0
     with Spool([samples]) as signal:
         assert find_cuts(signal, Chunking()) == pauses
+
+
+def test_a_long_recording_is_heard_in_few_lengths():
+    with Spool([np.random.default_rng(0).standard_normal(10 * 60 * 16000 + 77, np.float32)]) as signal:
+        chunks = plan_chunks(signal, Chunking())
+    assert len({len(chunk.kept) for chunk in chunks}) > 25
+    assert len({len(chunk.heard) for chunk in chunks}) <= 7
 
 
 def test_pieces_that_disagree_are_joined_without_a_step():

@@ -17,7 +17,7 @@ from tests.support.conversion import runnable_voice
 from tests.support.sounds import hiss, rms, vowel
 
 RATE = 16000
-SHORT_CHUNKS = Chunking(context=50, search=20, spacing=70, longest_uncut=90)
+SHORT_CHUNKS = Chunking(context=50, search=20, spacing=70, longest_uncut=90, multiple=30)
 PHRASE = np.concatenate([vowel(220, 0.4, RATE), hiss(0.5, RATE), vowel(220, 0.4, RATE)])
 BREATH = slice(8000, 12800)
 
@@ -91,6 +91,11 @@ def test_the_seed_decides_the_result(convert):
 )
 def test_each_option_reaches_the_sound(convert, change):
     assert rms(convert(PHRASE, **change) - convert(PHRASE)) > 1e-5
+
+
+def test_half_precision_gives_nearly_the_same_audio(convert):
+    full, half = (convert(PHRASE, precision=precision) for precision in ("float32", "float16"))
+    assert 0 < rms(half - full) < 0.01 * rms(full)
 
 
 def sung(chunk):

@@ -17,7 +17,7 @@ from rvc_mlx.storage import Workspace
 from tests.support.recipe import recipe_weights
 
 GOLDEN = Path(__file__).parents[1] / "data" / "golden"
-REFERENCE_CHUNKING = Chunking(context=100, search=100, spacing=200, longest_uncut=300)
+REFERENCE_CHUNKING = Chunking(context=100, search=100, spacing=200, longest_uncut=300, multiple=1)
 
 
 @pytest.mark.parametrize(("name", "steps"), [("0", 0), ("up7", 7), ("down12", -12)])

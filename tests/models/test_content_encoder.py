@@ -4,7 +4,7 @@ import pytest
 from scipy.special import erf
 
 from rvc_mlx.interop.encoders import encoder_from_torch, encoder_shape
-from rvc_mlx.models import content_encoder
+from rvc_mlx.models import attention, content_encoder, conv
 from rvc_mlx.models.content_encoder import ContentEncoder, EncoderShape
 from rvc_mlx.models.weights import load_weights
 from tests.support.encoders import tiny_encoder_tensors
@@ -29,6 +29,15 @@ def test_contentvec_matches_the_golden_features():
     np.testing.assert_allclose(network(expected["audio"]), expected["v2"][0], 0, 2e-4)
     network.projection, network.layers = projection, network.layers[:9]
     np.testing.assert_allclose(network(expected["audio"]), expected["v1"][0], 0, 2e-4)
+
+
+def test_attention_in_blocks_equals_the_fused_form(monkeypatch):
+    parts = [mx.array(part) for part in 4 * np.random.default_rng(0).normal(size=(3, 2, 45, 8))]
+    monkeypatch.setattr(attention, "BLOCK_SCORES", 7 * 45)
+    monkeypatch.setattr(conv, "uses_builtin_kernels", lambda: False)
+    in_blocks = attention.attend(*parts)
+    monkeypatch.setattr(conv, "uses_builtin_kernels", lambda: True)
+    np.testing.assert_allclose(in_blocks, attention.attend(*parts), 0, 1e-4)
 
 
 def test_gelu_is_the_exact_one():

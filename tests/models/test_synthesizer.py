@@ -112,6 +112,20 @@ def test_blocks_and_windows_give_the_audio_of_one_pass(settings, monkeypatch):
     np.testing.assert_allclose(network.synthesize(*inputs, noise), whole, atol=1e-6)
 
 
+@pytest.mark.parametrize("reach", [12, 400])
+def test_decoding_windows_cover_what_is_wanted_in_few_lengths(reach):
+    lengths = set()
+    for frames in range(1400, 2800, 37):
+        wanted, covered = range(frames % 100, frames - frames % 90), []
+        for window, kept in synthesizer.decoding_windows(frames, wanted, reach):
+            assert 0 <= window.start <= max(kept.start - reach, 0)
+            assert min(kept.stop + reach, frames) <= window.stop <= frames
+            covered += kept
+            lengths.add(len(window))
+        assert covered == list(wanted)
+    assert len({length for length in lengths if length > 128}) <= 13
+
+
 def test_the_sine_keeps_its_phase_for_ten_minutes():
     frames, hop, f0_hz = 60_000, 8, np.float32(123.4)
     sine = np.array(excitation(mx.full((1, frames), f0_hz), mx.zeros((1, frames * hop))))[0]

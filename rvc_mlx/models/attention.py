@@ -1,0 +1,39 @@
+"""Plain attention for inference, in memory that grows with the length and not with its square."""
+
+import mlx.core as mx
+import numpy as np
+
+from rvc_mlx.models import conv
+
+BLOCK_SCORES = 1 << 19  # 2 MB, which stays in the processor's cache between passes.
+
+
+def _attend_in_numpy(query: np.ndarray, key: np.ndarray, value: np.ndarray) -> np.ndarray:
+    """One head, each (T, D), with the scale already in `query`."""
+    heard = np.empty_like(query)
+    rows = max(BLOCK_SCORES // len(key), 1)
+    for first in range(0, len(query), rows):
+        scores = query[first : first + rows] @ key.T
+        scores -= scores.max(axis=1, keepdims=True)
+        np.exp(scores, out=scores)
+        heard[first : first + rows] = scores @ value / scores.sum(axis=1, keepdims=True)
+    return heard
+
+
+def attend(query: mx.array, key: mx.array, value: mx.array, first_key: int = 0) -> mx.array:
+    """Each is (heads, T, D), as is the result. It has no gradient on the CPU.
+
+    A stream has more keys than queries, and those before `first_key` are empty places.
+    """
+    scale = query.shape[2] ** -0.5
+    if conv.uses_builtin_kernels():
+        mask = mx.arange(key.shape[1]) >= mx.array(first_key) if first_key else None
+        return mx.fast.scaled_dot_product_attention(
+            query[None], key[None], value[None], scale=scale, mask=mask
+        )[0]
+    # The CPU has no fused kernel: MLX would hold every score, and take their exponentials one at a time.
+    parts = [mx.contiguous(part) for part in (query * scale, key[:, first_key:], value[:, first_key:])]
+    mx.eval(parts)
+    with np.errstate(all="ignore"):  # Callers check the result, and say which file is at fault.
+        heads = [_attend_in_numpy(*head) for head in zip(*map(np.asarray, parts), strict=True)]
+    return mx.array(np.stack(heads))
