@@ -1,11 +1,13 @@
 """What a piece of work has said so far: a listener that keeps events for whoever asks later."""
 
+import re
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
 from rvc_mlx import events
+from rvc_mlx.errors import explain
 
 MAX_NOTICES = 50
 State = Literal["queued", "running", "finished", "failed", "cancelled"]
@@ -17,6 +19,12 @@ def shown(text: str, *folders: Path) -> str:
         if folder.name:
             text = text.replace(f"{folder}/", "")
     return events.printable(text)
+
+
+def explained(error: Exception, upload: Path, *folders: Path) -> str:
+    """Why work on the files in `upload` failed."""
+    text = explain(error).replace(f"{upload}/", "").replace(str(upload), "the upload")
+    return shown(re.sub("^the upload", "The upload", text), *folders)
 
 
 class Account(BaseModel):

@@ -13,8 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from rvc_mlx import events, storage
-from rvc_mlx.errors import explain
-from rvc_mlx.studio.accounts import Account, shown
+from rvc_mlx.studio.accounts import Account, explained
 from rvc_mlx.studio.refusals import Busy, NotFound
 
 MAX_UNFINISHED = 8
@@ -124,7 +123,7 @@ class Worker:
         except Exception as error:
             if os.environ.get("RVC_MLX_DEBUG"):
                 logging.getLogger("rvc_mlx").exception("A job failed")
-            job.error = shown(explain(error), *folders).replace(str(task.source_folder), "the upload")
+            job.error = explained(error, *folders)
         with self._lock:
             self._current, job.progress = None, None
             if task.unwanted.is_set():

@@ -10,7 +10,7 @@ from fastapi.responses import FileResponse
 from rvc_mlx import storage
 from rvc_mlx.errors import RvcError
 from rvc_mlx.studio import forms, sketches, uploads, work
-from rvc_mlx.studio.accounts import shown
+from rvc_mlx.studio.accounts import explained
 from rvc_mlx.studio.jobs import Job
 from rvc_mlx.studio.refusals import NotFound
 from rvc_mlx.studio.runs import SAMPLES
@@ -115,7 +115,7 @@ def sketch(
     try:
         drawings = sketches.sketch(recording, folder)
     except RvcError as error:
-        raise RvcError(shown(str(error), recording.parent)) from error
+        raise RvcError(explained(error, recording.parent)) from error
     return _existing(drawings if part == "drawings" else sketches.playable(folder))
 
 

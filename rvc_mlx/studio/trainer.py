@@ -16,10 +16,10 @@ from rvc_mlx.analysis import AUTO
 from rvc_mlx.config import load_config
 from rvc_mlx.config.loading import presets_folder
 from rvc_mlx.dataset.preparing import prepare
-from rvc_mlx.errors import RvcError, explain
+from rvc_mlx.errors import RvcError
 from rvc_mlx.storage import Workspace
 from rvc_mlx.studio import forms
-from rvc_mlx.studio.accounts import Account, shown
+from rvc_mlx.studio.accounts import Account, explained
 from rvc_mlx.training.host import GpuInterrupted
 from rvc_mlx.training.recipes import choose_preset
 from rvc_mlx.training.request import Request, with_flags
@@ -132,7 +132,7 @@ def carry_out(desk: Desk) -> int:
     except KeyboardInterrupt:
         order.state = "cancelled"
     except Exception as error:
-        order.state, order.error = "failed", shown(explain(error), *folders)
+        order.state, order.error = "failed", explained(error, *folders)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     order.progress = None
     desk.write(order)

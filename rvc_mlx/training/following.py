@@ -32,6 +32,7 @@ class Snapshot:
     best_step: int | None
     voice_step: int | None
     """The step that was written as the voice. None until the run has ended well."""
+    skipped_steps: int
     seconds_left: float | None
     trend: str | None
     collapse: str | None
@@ -72,7 +73,8 @@ def _line(table: dict[str, np.ndarray], column: str) -> tuple[np.ndarray, np.nda
 
 def snapshot(run: Run) -> Snapshot:
     busy, record = storage.is_locked(run.lock_file), finish.read_record(run)
-    steps, seconds = _line(_table(run.metrics), "seconds")
+    metrics = _table(run.metrics)
+    steps, seconds = _line(metrics, "seconds")
     step, last_step = int(np.nanmax(steps, initial=0)), record.get("last_step")
     recent = seconds[1:][-PACE_STEPS:]  # The first step compiles, and the median passes over others that do.
     paced = busy and last_step and len(recent) and np.isfinite(recent).all()
@@ -83,6 +85,7 @@ def snapshot(run: Run) -> Snapshot:
         saved_step=max(map(checkpoint.step_of, checkpoint.saved_folders(run)), default=None),
         best_step=record.get("best_step"),
         voice_step=record.get("voice_step"),
+        skipped_steps=int(np.nansum(_line(metrics, "skipped")[1])),
         seconds_left=float(np.median(recent)) * max((last_step or 0) - step, 0) if paced else None,
         trend=WORDS.get(record.get("trend", "")),
         collapse=record.get("collapse"),

@@ -67,9 +67,12 @@ export const facts = (rows) => h("dl.facts", rows.map(([label, text]) => h("div"
 
 /** The warnings and fallbacks among a job's notices. */
 export const cautions = (notices) =>
-  notices
-    .filter((notice) => notice.level !== "info")
-    .map((notice) => h("p.note.warning", h("b", notice.level === "fallback" ? "Fallback: " : "Warning: "), notice.text));
+  notices.filter((notice) => notice.level !== "info").map(({ level, text }) => {
+    if (level === "warning") return h("p.note.warning", text);
+    // It comes with every job, so all but its first sentence is folded away.
+    const [, first, rest] = text.match(/^(.*?(?:\. |$))(.*)/s);
+    return h("details.note.warning", h("summary", first), rest);
+  });
 
 export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 

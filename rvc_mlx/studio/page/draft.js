@@ -12,7 +12,7 @@ const name = h("input", { type: "text", required: true, maxlength: 60, autocompl
 const options = moreOptions(forms.training);
 const progress = h("div"), report = h("div"), trouble = h("div");
 const go = h("button.primary.large", "Train");
-const form = h("form.card.stack", { onsubmit: train, hidden: true },
+const form = h("form.card.stack.launch", { onsubmit: train, hidden: true },
   h("div.naming", labelled("Name the voice", name), go), trouble, options.element);
 const zone = dropzone({
   title: "Drop recordings or a folder here",

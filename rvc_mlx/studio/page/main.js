@@ -30,7 +30,7 @@ function navigate() {
 
 watchers.push(() => {
   const run = state.runs.find(isActive);
-  const share = run?.last_step ? ` ${Math.floor((100 * run.step) / run.last_step)}%` : "";
+  const share = run && `${run.last_step ? Math.floor((100 * run.step) / run.last_step) : 0}%`;
   document.getElementById("offline").hidden = state.online;
   show(document.getElementById("activity"), [run?.name, share], () =>
     run && h("a.badge.training", { href: path`#train/${run.name}` }, h("span.name", `Training ${run.name}`), share));

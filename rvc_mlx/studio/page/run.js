@@ -1,6 +1,6 @@
 // One training run, live: how far it is, its curves, and its samples.
 
-import { button, cautions, fill, h, meter, problem, show } from "./dom.js";
+import { button, cautions, count, fill, h, meter, problem, show } from "./dom.js";
 import { labelled, moreOptions } from "./fields.js";
 import { Versions } from "./player.js";
 import { ask, forms, path, refresh } from "./server.js";
@@ -73,8 +73,8 @@ export function runView(name) {
   const bar = meter(stop), trend = h("p.help");
   const rows = Object.keys(SAMPLES).map((sample) => [sample, sampleRow(name, sample, onProblem)]);
   const samples = h("section.card.stack", { hidden: true },
-    h("div", h("h2", "Samples"), h("p.help", "Switch while one plays to compare the same moment.")),
-    rows.map(([, row]) => row.element));
+    h("div.spread.wrap", h("h2", "Samples"), h("p.help", "Switch while one plays to compare the same moment.")),
+    h("div.rows", rows.map(([, row]) => row.element)));
   const messages = h("details", { hidden: true }, h("summary", "Messages"), log);
 
   function further(run) {
@@ -122,8 +122,9 @@ export function runView(name) {
 
     const texts = new Set([...run.fallbacks, ...run.notices.filter(({ level }) => level === "fallback").map(({ text }) => text)]);
     const warnings = run.notices.filter(({ level }) => level === "warning").length;
-    show(notes, [[...texts], run.collapse], () => (texts.size || run.collapse) && h("div.stack.tight",
+    show(notes, [[...texts], run.collapse, run.skipped_steps], () => (texts.size || run.collapse || run.skipped_steps) && h("div.stack.tight",
       run.collapse && problem(`This voice is not usable yet: it gives ${run.collapse}. Train it further.`),
+      run.skipped_steps && h("p.note.warning", `Skipped ${count(run.skipped_steps, "step")} whose numbers were not finite.`),
       cautions([...texts].map((text) => ({ level: "fallback", text })))));
     show(curves, [run.charts, run.report], () => run.charts.length && h("section.card.stack",
       h("div.spread", h("h2", "Curves"), run.report && h("a", { href: `${address}/report`, target: "_blank" }, "Full report")),
@@ -132,7 +133,7 @@ export function runView(name) {
     for (const [sample, row] of rows) row.update(run.samples[sample] ?? [], run.best_step);
     samples.hidden = !Object.keys(run.samples).length;
     messages.hidden = !run.notices.length;
-    messages.firstChild.textContent = warnings ? `Messages, with ${warnings === 1 ? "a warning" : `${warnings} warnings`}` : "Messages";
+    messages.firstChild.textContent = warnings ? `Messages, with ${count(warnings, "warning")}` : "Messages";
     show(log, run.notices, () => h("div.stack.tight", run.notices.map((notice) => (notice.level === "info" ? h("p.help", notice.text) : cautions([notice])))));
   }
 

@@ -1,0 +1,155 @@
+"""The public routes, as a script uses them."""
+
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from rvc_mlx import ConvertOptions, events, pretrained
+from rvc_mlx.conversion import networks
+
+BILLY = {"voice": "billy", "f0": "swiftf0"}
+
+
+@pytest.fixture
+def take(recordings):
+    return (recordings / "take0.wav").read_bytes()
+
+
+@pytest.fixture
+def held(monkeypatch):
+    """Conversions report progress, then wait inside their chunk until this is set."""
+    release, convert = threading.Event(), networks.Networks.convert_chunk
+
+    def waiting(*arguments):
+        events.progress("Held", 1, 2)
+        assert release.wait(60)
+        return convert(*arguments)
+
+    monkeypatch.setattr(networks.Networks, "convert_chunk", waiting)
+    yield release
+    release.set()
+
+
+def test_the_routes_are_those_promised_and_take_every_option(client):
+    paths = client.get("/openapi.json").json()["paths"]
+    assert {f"{verb} {path}" for path in paths for verb in paths[path]} == {
+        *("get /api/voices", "post /api/convert", "post /api/jobs"),
+        *("get /api/jobs/{id}", "delete /api/jobs/{id}", "get /api/jobs/{id}/file"),
+    }
+    names = {parameter["name"] for parameter in paths["/api/convert"]["post"]["parameters"]}
+    assert names == {*ConvertOptions.model_fields, "voice", "name", "format", "bit_depth"} - {"f0_file"}
+
+
+def test_it_gives_the_very_bytes_that_infer_writes(
+    client, cli, workspace, recordings, take, studio, wait_for
+):
+    options = {"pitch": "auto", "speaker": "bo", "index_rate": 0.5, "format": "flac", "bit_depth": 24}
+    answer = client.post("/api/convert", params=BILLY | options | {"name": "é 1.wav"}, content=take)
+    flags = [word for key, value in options.items() for word in (f"--{key.replace('_', '-')}", value)]
+    flags += ["-m", "billy", "--f0", "swiftf0", "-o", "out/", "--workspace", workspace.root, "--json"]
+    assert answer.content == Path(cli("infer", recordings / "take0.wav", *flags).json["output"]).read_bytes()
+    assert answer.headers["content-disposition"].endswith("%C3%A9%201.billy.flac")
+    assert json.loads(answer.headers["rvc-notices"])[0]["text"].startswith("Shifting é 1.wav by +")
+    wait_for(lambda: not list(studio.scratch.rglob("*.*")))
+
+
+@pytest.mark.parametrize(
+    ("asked", "status", "words"),
+    [
+        ({"voice": "nobody"}, 404, "There is no voice nobody: weights/ has billy."),
+        ({"index_rate": 2}, 422, "index_rate (--index-rate) is '2' but should be less than or equal to 1."),
+        ({"pich": 2}, 422, "did you mean pitch?"),
+        ({"format": "txt"}, 422, "format is 'txt' but should be 'wav'"),
+        ({"speaker": "cy"}, 422, "billy has no speaker 'cy'."),
+    ],
+)
+def test_a_wrong_request_is_refused_in_the_command_lines_words(client, take, asked, status, words):
+    answer = client.post("/api/convert", params=BILLY | asked, content=take)
+    assert answer.status_code == status and words in answer.json()["error"]
+
+
+def test_bad_bodies_are_explained_and_take_no_place_in_the_queue(client, take):
+    for _ in range(5):
+        answer = client.post("/api/convert", params=BILLY | {"name": "a.wav"}, content=b"words")
+        assert answer.json() == {
+            "error": "a.wav is not audio, or is too damaged to read. Copy or export it again."
+        }
+        assert "--data-binary" in client.post("/api/jobs", params=BILLY, files={"file": take}).json()["error"]
+    assert client.post("/api/convert", content=take).json() == {"error": "voice: Field required."}
+    assert client.post("/api/convert", params=BILLY, content=take).status_code == 200
+
+
+def test_eight_at_once_all_finish_on_one_thread_and_one_loading(client, take, monkeypatch):
+    loads, threads = [], set()
+    load, convert = networks.load_encoder, networks.Networks.convert_chunk
+    monkeypatch.setattr(networks, "load_encoder", lambda *given: loads.append(1) or load(*given))
+    monkeypatch.setattr(
+        networks.Networks,
+        "convert_chunk",
+        lambda *given: threads.add(threading.current_thread().name) or convert(*given),
+    )
+
+    def post(number):
+        return client.post("/api/convert", params=BILLY | {"pitch": number % 4}, content=take)
+
+    with ThreadPoolExecutor(8) as pool:
+        sounds = [answer.raise_for_status().content for answer in pool.map(post, range(8))]
+    assert sounds[:4] == sounds[4:] and len(set(sounds)) == 4
+    assert loads == [1] and threads == {"worker"}
+
+
+def test_a_full_queue_is_busy_and_cancelling_frees_it(client, take, held, ended, wait_for, studio):
+    started = [client.post("/api/jobs", params=BILLY, content=take) for _ in range(8)]
+    first, *middle, _ = (f"/api/jobs/{each.json()['id']}" for each in started)
+    wait_for(lambda: (client.get(first).json()["progress"] or {}).get("stage") == "Held")
+    busy = client.post("/api/jobs", params=BILLY, content=bytes(20 << 20))
+    assert busy.status_code == 503 and "busy" in busy.json()["error"] and busy.headers["retry-after"]
+    assert client.get(f"{first}/file").status_code == 409
+    running = studio.worker.task(started[0].json()["id"])
+    for address in (first, *middle):
+        assert client.delete(address).status_code == 204 and client.get(address).status_code == 404
+    held.set()
+    last = ended(started[-1])
+    assert last["result"] == {"seconds": 0.7, "sample_rate": 16000, "pitch": 0}
+    assert client.get(f"/api/jobs/{last['id']}/file").content.startswith(b"RIFF")
+    assert running.file is None and [path.name for path in studio.scratch.glob("jobs/*")] == [last["id"]]
+
+
+def test_hanging_up_cancels(client, httpx, take, held, studio, wait_for):
+    with pytest.raises(httpx.ReadTimeout):
+        client.post("/api/convert", params=BILLY, content=take, timeout=0.3)
+    (folder,) = studio.scratch.glob("jobs/*")
+    wait_for(lambda: client.get(f"/api/jobs/{folder.name}").status_code == 404, 10)
+    held.set()
+    wait_for(lambda: not folder.exists())
+
+
+def test_a_voice_that_changes_on_disk_is_loaded_again(client, take, workspace, voice):
+    before = client.post("/api/convert", params=BILLY, content=take).content
+    assert client.get("/api/voices").json()[0]["pitch_range"]["median_hz"] == 220
+    replace(voice, retrieval=None, pitch_range=None).save(workspace.voice_path("billy"))
+    workspace.voice_path("torn").write_bytes(b"PK")
+    assert client.post("/api/convert", params=BILLY, content=take).raise_for_status().content != before
+    billy, torn = client.get("/api/voices").json()
+    assert billy == {
+        "name": "billy",
+        "sample_rate": 16000,
+        "pitch_range": None,
+        "speaker_names": ["ann", "bo"],
+        "problem": None,
+    }
+    assert torn["problem"].startswith("weights/torn.npz")
+
+
+def test_a_fallback_is_told_every_time(client, take, monkeypatch):
+    def refuse(*_):
+        raise pretrained.HubRefused("The hub refused it.")
+
+    monkeypatch.setattr(pretrained, "fetch", refuse)
+    for f0, fallbacks in (("auto", 1), ("swiftf0", 0), ("auto", 1)):
+        answer = client.post("/api/convert", params=BILLY | {"f0": f0}, content=take)
+        assert answer.headers["rvc-notices"].count('"fallback"') == fallbacks

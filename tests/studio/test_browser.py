@@ -1,0 +1,145 @@
+"""The page in headless Chromium, against the real command."""
+
+import re
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from rvc_mlx import Audio, Voice
+from rvc_mlx.training import recipes
+from tests.conftest import unavailable
+from tests.support.hub import local_hub
+
+pytestmark = pytest.mark.slow
+
+PATIENCE_MS = 120_000
+MARKUP = "<img src=x onerror=alert(1)>"
+UNNAMED = """() => [...document.querySelectorAll("a, button, input, select, img")]
+    .filter((each) => !(each.textContent.trim() && each.tagName !== "SELECT") && !each.labels?.length)
+    .filter((each) => !each.ariaLabel && !each.hasAttribute("alt")).map((each) => each.outerHTML)"""
+
+
+@pytest.fixture(scope="module")
+def playwright():
+    try:
+        from playwright import sync_api
+    except ImportError:
+        unavailable("needs playwright: pip install '.[dev]'")
+    sync_api.expect.set_options(timeout=PATIENCE_MS)
+    return sync_api
+
+
+@pytest.fixture(scope="module")
+def browser(playwright):
+    if not (chromium := shutil.which("chromium")):
+        unavailable("needs chromium on PATH")
+    microphone = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=chromium, args=["--disable-gpu", *microphone])
+
+
+@pytest.fixture
+def page(browser):
+    """At the end it must have raised no error, asked only the studio, and named all its controls."""
+    page, errors, hosts = browser.new_page(), [], set()
+    page.set_default_timeout(PATIENCE_MS)
+    page.on("pageerror", errors.append)
+    page.on("console", lambda message: "Content Security" in message.text and errors.append(message.text))
+    page.on("request", lambda request: hosts.update(re.findall(r"^\w+://([^:/]+)", request.url)))
+    yield page
+    assert not errors and hosts == {"127.0.0.1"} and page.evaluate(UNNAMED) == []
+    page.close()
+
+
+def drop(page, *paths):
+    """A drag from the desktop, through the browser's own input."""
+    session = page.context.new_cdp_session(page)
+    data = {"items": [], "files": list(map(str, paths)), "dragOperationsMask": 1}
+    page.locator(".dropzone:visible").wait_for()
+    for kind in ("dragEnter", "dragOver", "drop"):
+        session.send("Input.dispatchDragEvent", {"type": kind, "x": 400, "y": 200, "data": data})
+
+
+def fits_a_narrow_window(page):
+    wide = page.viewport_size
+    page.set_viewport_size({"width": 360, "height": 700})
+    fits = page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    page.set_viewport_size(wide)
+    return fits
+
+
+def test_from_dropped_recordings_to_a_downloaded_conversion(
+    page, playwright, command, trainable, recordings, tmp_path
+):
+    expect = playwright.expect
+    with local_hub(tmp_path / "hub"), command() as (address, _):  # It refuses the base, on a Mac too.
+        page.goto(address)
+        drop(page, recordings)
+        expect(page.get_by_label("Report on the recordings")).to_contain_text("4 used, 0 skipped")
+        expect(page.get_by_label("Name the voice")).to_have_value("billy")
+        assert fits_a_narrow_window(page)
+        page.locator(".train").get_by_text("More options").click()
+        page.get_by_label("Max steps").fill("2")
+        page.get_by_role("button", name="Train", exact=True).click()
+        expect(page.get_by_role("button", name="Stop")).to_be_visible()
+        page.reload()
+        expect(page.locator(".runs .badge")).to_have_text(re.compile("Finished|Failed"))
+        expect(page.locator(".train")).to_contain_text(f"Training {recipes.QUICK}", timeout=1000)
+        expect(page.get_by_role("img", name="Mel loss")).to_be_visible()
+        page.get_by_role("button", name="Play Step 2: Another speaker").click()
+        expect(page.get_by_role("button", name="Pause Step 2: Another speaker")).to_be_visible()
+        assert fits_a_narrow_window(page)
+
+        page.get_by_role("link", name="Convert with this voice").click()
+        expect(page.get_by_role("radio", name="Automatic")).to_be_checked()
+        drop(page, recordings / "take0.wav")
+        expect(page.get_by_alt_text("Spectrogram of take0.wav")).to_be_visible()
+        page.get_by_role("button", name="Convert", exact=True).press("Enter")
+        expect(page.get_by_alt_text("Spectrogram of take0.wav as billy")).to_be_visible()
+        assert fits_a_narrow_window(page)
+        page.reload()
+        with page.expect_download() as download:
+            page.get_by_role("link", name="Download").click()
+        assert download.value.suggested_filename == "take0.billy.wav"
+        download.value.save_as(tmp_path / "got.wav")
+    got = Audio.load(tmp_path / "got.wav")
+    assert (got.sample_rate, len(got.samples)) == (24000, 16800) and np.abs(got.samples).max() > 0
+    assert Voice.load(trainable.voice_path("billy")).origin["step"] == 2
+
+
+def test_importing_recording_comparing_and_failing(page, playwright, client, voice, tmp_path):
+    expect = playwright.expect
+    replace(voice, author=MARKUP, pitch_range=None).save(tmp_path / f"{MARKUP}.pth")
+    (tmp_path / f"{MARKUP}.wav").write_text("words")
+    page.goto(f"{client.base_url}#voices")
+    drop(page, tmp_path / f"{MARKUP}.pth", tmp_path / f"{MARKUP}.index")
+    card = page.get_by_role("article", name=MARKUP)
+    card.get_by_text("Details").click()
+    expect(card.locator("dl")).to_contain_text(f"Author{MARKUP}")
+    with page.expect_download() as download:
+        card.get_by_role("button", name="Export for RVC").click()
+    assert download.value.suggested_filename.endswith(".zip")
+    page.get_by_label("Name", exact=True).fill("mix")
+    page.get_by_role("button", name="Blend").click()
+    expect(page.get_by_role("article", name="mix")).to_be_visible()
+    assert fits_a_narrow_window(page)
+
+    page.get_by_role("article", name="billy").get_by_role("link", name="Convert").click()
+    expect(page.get_by_role("button", name="Record")).to_be_visible()
+    drop(page, tmp_path / f"{MARKUP}.wav")
+    expect(page.get_by_role("alert")).to_contain_text(f"{MARKUP}.wav is not audio")
+    page.get_by_role("button", name="Record").click()
+    page.get_by_role("button", name="Stop 0:01").click()
+    expect(page.get_by_alt_text("Spectrogram of Recording")).to_have_count(1)
+    page.get_by_role("checkbox", name=MARKUP).check()
+    page.locator(".convert").get_by_text("More options").click()
+    page.get_by_label("Pitch tracker").select_option("swiftf0")
+    page.get_by_role("button", name="Convert 2 takes").click()
+    expect(page.get_by_alt_text("Spectrogram of Recording")).to_have_count(3)
+    expect(page.locator(".lane", has_text="records none of its own")).to_contain_text(MARKUP)
+    page.get_by_label("Snap to a scale").fill("H major")
+    page.get_by_role("button", name="Convert 2 takes").click()
+    expect(page.get_by_role("alert").filter(has_text="'H major', which is not a scale")).to_have_count(2)
+    assert page.locator("img[src=x]").count() == 0

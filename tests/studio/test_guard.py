@@ -1,0 +1,105 @@
+"""What the studio refuses. Everything here is sent to the test's own studio."""
+
+import re
+import socket
+
+import pytest
+
+from rvc_mlx.cli import studio as studio_command
+from rvc_mlx.errors import RvcError
+
+
+def test_other_sites_are_refused(client):
+    own = str(client.base_url).rstrip("/")
+    for headers in (
+        {"Host": "elsewhere.example"},
+        {"Host": f"localhost.elsewhere.example:{client.base_url.port}"},
+        {"Origin": "http://elsewhere.example"},
+        {"Origin": "http://127.0.0.1:1"},
+        {"Origin": "null"},
+        {"Sec-Fetch-Site": "cross-site"},
+    ):
+        for verb, path in (("GET", "/api/voices"), ("POST", "/page/drops")):
+            assert client.request(verb, path, headers=headers).status_code == 403, headers
+    assert client.post("/page/drops", headers={"Origin": own}).status_code == 200
+    assert client.get("/", headers={"Sec-Fetch-Site": "cross-site"}).status_code == 200  # A link to it.
+    assert client.get("/", headers={"Host": f"localhost:{client.base_url.port}"}).status_code == 200
+
+
+def test_the_page_may_load_nothing_from_elsewhere_and_writes_no_markup(client):
+    from rvc_mlx.studio.app import PAGE
+
+    assert client.get("/").headers["content-security-policy"].startswith("default-src 'self'")
+    assert client.get("/docs").status_code == 404
+    text = "".join(path.read_text() for path in PAGE.iterdir())
+    assert set(re.findall(r"https?://[^\"'`\s]+", text)) == {"http://www.w3.org/2000/svg"}
+    assert not re.search("innerHTML|outerHTML|insertAdjacentHTML", text)
+
+
+def test_no_path_leaves_the_workspace(client, send, tmp_path, voice, recordings):
+    take, outside = (recordings / "take0.wav").read_bytes(), tmp_path / "outside.npz"
+    voice.save(outside)
+    drop = send({"take.wav": take})
+    for path in ("../" * 6 + "x.wav", str(tmp_path / "x.wav"), "a/../../x", "", "..", "a\0b", "x" * 300):
+        assert client.put(drop, params={"path": path}, content=take).status_code == 422
+        assert client.post(f"{drop}/leave-out", json={"paths": [path]}).status_code == 422
+        assert (
+            client.post("/api/jobs", params={"voice": "billy", "name": path}, content=take).status_code == 422
+        )
+    for asked in (
+        {"voice": str(outside)},
+        {"voice": "../../outside"},
+        {"f0": str(outside)},
+        {"f0_file": "a.csv"},
+    ):
+        answer = client.post("/api/jobs", params={"voice": "billy"} | asked, content=take)
+        assert answer.status_code == (404 if "voice" in asked else 422)
+    (tmp_path / "outside.yaml").touch()
+    for address, body in (
+        (f"{drop}/import", {"name": "../../up"}),
+        (f"{drop}/train", {"name": "../../up", "options": {}}),
+        (f"{drop}/train", {"name": "fine", "options": {"config": str(tmp_path / "outside.yaml")}}),
+        ("/page/blend", {"first": "billy", "second": "billy", "ratio": 0.5, "name": "../../up"}),
+    ):
+        assert client.post(address, json=body).status_code == 422
+    for address in ("/page/runs/%2E%2E/report", "/%2E%2E/app.py", "/page/sketches/drops/%2E%2E/sound"):
+        assert client.get(address).status_code == 404
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["outside.npz", "outside.yaml", "workspace"]
+
+
+def test_sizes_are_limited_whether_or_not_they_are_declared(client, send, studio, monkeypatch):
+    from rvc_mlx.studio import guard, uploads
+
+    monkeypatch.setattr(uploads, "MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr(uploads, "MAX_DROP_FILES", 2)
+    monkeypatch.setattr(guard, "MAX_JSON_BYTES", 100)
+    for content in (bytes(1001), iter([bytes(600)] * 2)):
+        answer = client.post("/api/convert?voice=billy", content=content)
+        assert answer.status_code == 413 and "limit" in answer.json()["error"]
+    assert not [path for path in studio.scratch.rglob("*") if path.is_file()]
+    assert client.put(send({"a": bytes(1000), "b": b""}), params={"path": "c"}).status_code == 413
+    assert client.post("/page/export", json={"voice": "x" * 100}).status_code == 413
+
+
+def test_a_second_studio_is_refused_and_sweeps_nothing(client, send, studio):
+    from rvc_mlx.studio.serving import serving
+
+    send({"take.wav": b"sound"})
+    with pytest.raises(RvcError, match="already open"), serving(studio, 0):
+        pass
+    assert list(studio.scratch.rglob("take.wav"))
+
+
+def test_a_port_in_use_is_one_message(studio):
+    from rvc_mlx.studio.serving import serving
+
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        with pytest.raises(RvcError, match=f"port {port}.*--port"), serving(studio, port):
+            pass
+
+
+def test_without_the_extra_it_names_the_pip_command(cli, monkeypatch):
+    monkeypatch.setattr(studio_command, "find_spec", lambda name: None)
+    failed = cli("studio")
+    assert failed.code == 1 and "pip install 'rvc-mlx[studio]'" in failed.err and failed.err.count("\n") == 1
