@@ -21,6 +21,7 @@ COMMANDS = (
     "preprocess",
     "train",
     "infer",
+    "live",
     "evaluate",
     "check",
     "pitch",
@@ -30,6 +31,8 @@ COMMANDS = (
     "export",
     "blend",
     "studio",
+    "doctor",
+    "bench",
     "demo",
 )
 USAGE_EXIT = 2

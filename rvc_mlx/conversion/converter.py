@@ -5,8 +5,10 @@ import os
 from rvc_mlx.audio import Audio
 from rvc_mlx.audio.blocks import join
 from rvc_mlx.config import ConvertOptions
+from rvc_mlx.config.live import StreamOptions
 from rvc_mlx.conversion.pipeline import Pipeline, check_options
 from rvc_mlx.conversion.source import open_source
+from rvc_mlx.conversion.stream import Stream, check_stream_options, open_stream
 from rvc_mlx.errors import RvcError
 from rvc_mlx.storage import Workspace
 from rvc_mlx.voice import Voice
@@ -35,3 +37,20 @@ class Converter:
             rate = self._pipeline.output_rate(source, options)
             with self._pipeline.convert(source, options, rate) as converted:
                 return Audio(join(converted.blocks), rate)
+
+    def stream(
+        self,
+        options: ConvertOptions | None = None,
+        *,
+        sample_rate: int,
+        block_ms: float | None = None,
+        lookahead_ms: float | None = None,
+    ) -> Stream:
+        """Convert sound at `sample_rate` as it arrives. The stream is warmed up, which takes some seconds.
+
+        Without `block_ms`, it times itself and takes the shortest block that this machine sustains.
+        """
+        options = options or ConvertOptions()
+        cutting = StreamOptions(block_ms=block_ms, lookahead_ms=lookahead_ms)
+        check_stream_options(self._pipeline.voice, options)
+        return open_stream(self._pipeline, options, cutting, sample_rate)

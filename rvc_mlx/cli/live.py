@@ -1,0 +1,174 @@
+"""rvc-mlx live"""
+
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter, validators
+
+from rvc_mlx import events
+from rvc_mlx.cli.common import DEFAULTS, Common, Result
+from rvc_mlx.config import ConvertOptions
+from rvc_mlx.config.live import StreamOptions
+from rvc_mlx.errors import RvcError
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from rvc_mlx.conversion.stream import Stream
+    from rvc_mlx.live.worker import Status
+
+    Opener = Callable[[int, int], Stream]
+
+
+class LiveConvertOptions(ConvertOptions):
+    """Those that need a whole recording get no flag, and the rate is that of the device or the file."""
+
+    f0_file: Annotated[None, Parameter(parse=False)] = None
+    pass_unvoiced: Annotated[float, Parameter(parse=False)] = 0
+    sample_rate: Annotated[int, Parameter(parse=False)] = 0
+
+
+def _fields(stream: "Stream") -> dict[str, Any]:
+    from rvc_mlx.models.device import describe_device
+
+    timing = {name: getattr(stream, name) for name in ("block_ms", "lookahead_ms", "latency_ms")}
+    return timing | {"device": describe_device()}
+
+
+def _list_devices() -> Result:
+    from rvc_mlx.live.devices import SIDES, list_devices
+
+    devices, lines = list_devices(), []
+    for side in SIDES:
+        rows = [
+            f"  {each.number:>2}  {each.name}, {each.sample_rate} Hz{' (default)' * each.is_default(side)}"
+            for each in devices
+            if each.channels(side)
+        ]
+        lines += [f"--{side}-device", *(rows or ["  None is connected."])]
+    return Result("\n".join(lines), {"devices": [asdict(device) for device in devices]})
+
+
+def _between_files(open_stream: "Opener", source: Path, output: Path, overwrite: bool) -> Result:
+    from rvc_mlx.audio import AudioReader, check_writable_format
+    from rvc_mlx.conversion.batch import OutputGuard
+    from rvc_mlx.live.files import stream_file
+
+    reader = AudioReader(source)
+    OutputGuard([source], overwrite=overwrite).check(output)
+    rate = reader.facts.sample_rate
+    stream = open_stream(rate, check_writable_format(output, rate))
+    seconds, factor = stream_file(stream, reader, output)
+    return Result(
+        f"Wrote {output}, {stream.latency_ms:.0f} ms late. Computing took {factor:.2f} of real time.",
+        _fields(stream) | {"output": output, "seconds": seconds, "realtime_factor": factor},
+    )
+
+
+def _between_devices(
+    open_stream: "Opener", input_name: str | None, output_name: str | None, seconds: float | None
+) -> Result:
+    from rvc_mlx.cli import live_panel
+    from rvc_mlx.live.devices import choose_device, list_devices
+    from rvc_mlx.live.ports import Port
+    from rvc_mlx.live.worker import Worker
+
+    devices = list_devices()
+    source = Port(choose_device(devices, "input", input_name), "input")
+    sink = Port(choose_device(devices, "output", output_name), "output")
+    stream = open_stream(source.rate, sink.rate)
+    events.info(f"From {source.device.name} ({source.rate} Hz) to {sink.device.name} ({sink.rate} Hz).")
+    worker = Worker(stream, source, sink)
+    with suppress(KeyboardInterrupt), live_panel.keyboard() as typed:  # Ctrl-C is the usual way to stop.
+
+        def tick(status: "Status") -> bool:
+            live_panel.show(stream, status, seconds)
+            return live_panel.obey(stream, typed()) and (seconds is None or status.seconds < seconds)
+
+        worker.run(tick)
+    last = worker.status()
+    measured = {
+        "seconds": last.seconds,
+        "realtime_factor": last.load,
+        "measured_latency_ms": last.latency_ms,
+        "dropouts": last.dropouts,
+        "dropped_seconds": last.dropped_seconds,
+    }
+    return Result(
+        f"Ran for {last.seconds:.0f} s: latency {last.latency_ms:.0f} ms, {last.dropouts} dropouts.",
+        _fields(stream) | measured,
+    )
+
+
+def command(
+    *,
+    model: Annotated[str | None, Parameter(alias="-m")] = None,
+    index: Path | None = None,
+    list_devices: bool = False,
+    input_device: str | None = None,
+    output_device: str | None = None,
+    seconds: Annotated[float | None, Parameter(validator=validators.Number(gt=0))] = None,
+    input: Path | None = None,
+    output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    overwrite: bool = False,
+    cutting: Annotated[StreamOptions | None, Parameter(name="*", group="Delay")] = None,
+    options: Annotated[LiveConvertOptions | None, Parameter(name="*", group="Conversion")] = None,
+    common: Common = DEFAULTS,
+) -> Result:
+    """Speak into the microphone, and hear the voice.
+
+    Parameters
+    ----------
+    model
+        A voice: its name in weights/, or a .npz, a .pth, a folder or a .zip.
+    index
+        The voice's .index file, if it is not beside its .pth.
+    list_devices
+        Only list the sound devices.
+    input_device
+        A device's number, its name or a part of that; by default the system's.
+    output_device
+        Likewise. Wear headphones, or the microphone hears the voice.
+    seconds
+        Stop the devices after this long.
+    input
+        A recording to send through in place of the microphone, as fast as it will go.
+    output
+        The file to write its result to.
+    overwrite
+        Replace that file if it exists.
+    """
+    if list_devices:
+        return _list_devices()
+    if model is None:
+        raise RvcError("Give --model a voice; `rvc-mlx voices` lists them.")
+    if (input is None) != (output is None):
+        raise RvcError(
+            "--input and --output are files, and go together. "
+            "For a device, give --input-device or --output-device."
+        )
+    if input and (input_device or output_device or seconds):
+        raise RvcError("--input-device, --output-device and --seconds don't apply to files. Leave them out.")
+
+    def open_stream(input_rate: int, output_rate: int) -> "Stream":
+        from rvc_mlx.conversion import stream
+        from rvc_mlx.conversion.pipeline import Pipeline
+        from rvc_mlx.models.device import describe_device
+        from rvc_mlx.voice import find_voice
+
+        workspace = common.open_workspace()
+        voice = find_voice(model, workspace, index)
+        wanted = ConvertOptions(**dict(options or {}) | {"sample_rate": output_rate})
+        stream.check_stream_options(voice, wanted)
+        events.info(f"Warming up {voice.name} on the {describe_device()}.")
+        opened = stream.open_stream(
+            Pipeline(voice, workspace), wanted, cutting or StreamOptions(), input_rate
+        )
+        events.info(f"Blocks of {opened.block_ms} ms, with a look-ahead of {opened.lookahead_ms} ms.")
+        return opened
+
+    if input and output:
+        return _between_files(open_stream, input, output, overwrite)
+    return _between_devices(open_stream, input_device, output_device, seconds)

@@ -1,0 +1,1 @@
+"""A stream between two sound devices, or between two files."""

@@ -1,0 +1,77 @@
+import sys
+
+import numpy as np
+import pytest
+
+from rvc_mlx import Audio, Converter, ConvertOptions, Voice
+from rvc_mlx.audio.blocks import join
+from rvc_mlx.cli.live_panel import obey
+from tests.support.conversion import runnable_voice
+from tests.support.sounds import vowel
+
+FILES = ("--input", "in.wav", "--output", "out.wav")
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("live")
+    runnable_voice(folder).save(folder / "billy.npz")
+    return folder / "billy.npz"
+
+
+@pytest.fixture
+def live(cli, model):
+    Audio(vowel(180, 0.4, 22050), 22050).save("in.wav")
+    return lambda *arguments: cli("live", "--model", model, "--f0", "swiftf0", "--json", *arguments)
+
+
+def test_a_file_goes_through_the_same_engine(live, model):
+    result = live(*FILES, "--block-ms", 40, "--pitch", 3).json
+    assert result["ok"] and result["block_ms"] == 40 and 80 < result["latency_ms"] <= 100
+    assert result["seconds"] == pytest.approx(0.4) and result["realtime_factor"] > 0
+    options = ConvertOptions(f0="swiftf0", pitch=3)
+    stream = Converter(Voice.load(model)).stream(options, sample_rate=22050, block_ms=40)
+    expected, written = (
+        join([stream.process(Audio.load("in.wav").samples), stream.flush()]),
+        Audio.load("out.wav"),
+    )
+    assert written.sample_rate == 22050 and expected.std() > 0.01
+    np.testing.assert_allclose(written.samples, expected, atol=1e-4)
+
+
+def test_it_picks_a_block_by_itself(live):
+    result = live(*FILES).json
+    assert result["lookahead_ms"] == 300
+    assert result["latency_ms"] == pytest.approx(result["block_ms"] + 300 + 9, abs=0.2)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("--input", "in.wav"), "go together"),
+        (("--input", "in.wav", "--output", "in.wav", "--overwrite"), "never overwritten"),
+        (("--input", "gone.wav", "--output", "out.wav"), "gone.wav"),
+        (("--input", "in.wav", "--output", "out.xyz"), "which format"),
+        ((*FILES, "--input-device", "mic"), "don't apply to files"),
+        ((*FILES, "--block-ms", 1), "--block-ms"),
+        ((*FILES, "--pitch", 99), "--pitch"),
+        ((*FILES, "--speaker", "cy"), "no speaker"),
+    ],
+)
+def test_a_wrong_call_writes_nothing(live, tmp_path, arguments, message):
+    failed = live(*arguments)
+    assert failed.code and message in failed.json["error"]
+    assert [path.name for path in tmp_path.iterdir()] == ["in.wav"]
+
+
+def test_devices_need_the_extra_and_files_do_not(live, monkeypatch):
+    monkeypatch.setitem(sys.modules, "sounddevice", None)
+    assert "pip install 'rvc-mlx[live]'" in live().json["error"]
+    assert live(*FILES, "--block-ms", 400).code == 0
+    assert "already exists" in live(*FILES).json["error"]
+
+
+def test_the_keys(model):
+    stream = Converter(Voice.load(model)).stream(ConvertOptions(f0="swiftf0"), sample_rate=16000, block_ms=20)
+    assert obey(stream, "++\x1b[A-b\x1b[Bx\x1b[1;2B") and (stream.pitch, stream.bypass) == (1, True)
+    assert not obey(stream, "+" * 60 + "bq") and (stream.pitch, stream.bypass) == (48, False)

@@ -1,0 +1,230 @@
+import gc
+import tracemalloc
+
+import mlx.core as mx
+import numpy as np
+import pytest
+
+from rvc_mlx import Audio, Converter, ConvertOptions, RvcError
+from rvc_mlx.analysis import load_encoder
+from rvc_mlx.audio.blocks import join
+from rvc_mlx.config.live import StreamOptions
+from rvc_mlx.conversion import joining
+from rvc_mlx.conversion.networks import Networks
+from rvc_mlx.conversion.timing import choose_timing
+from rvc_mlx.models import content_stream, conv
+from rvc_mlx.storage import Workspace
+from tests.support.conversion import runnable_voice
+from tests.support.sounds import hiss, rms, vowel
+
+RATE = 16000
+
+
+@pytest.fixture(scope="module")
+def voice(tmp_path_factory):
+    return runnable_voice(tmp_path_factory.mktemp("live"))
+
+
+@pytest.fixture(scope="module")
+def start(voice, tmp_path_factory):
+    converter = Converter(voice, workspace=tmp_path_factory.mktemp("workspace"))
+
+    def opened(rate=RATE, block_ms=200, lookahead_ms=None, **options):
+        options = ConvertOptions(f0="swiftf0", **options)
+        return converter.stream(options, sample_rate=rate, block_ms=block_ms, lookahead_ms=lookahead_ms)
+
+    opened.converter = converter
+    return opened
+
+
+@pytest.fixture
+def chunks(monkeypatch):
+    """What the networks are asked. In their place a plain sine answers, made as the decoder makes its own."""
+    asked = []
+
+    def sine(_, chunk, speaker, options):
+        asked.append(chunk)
+        cycles = chunk.phase + np.cumsum(chunk.f0_hz.repeat(160), dtype=np.float64) / RATE
+        return (0.3 * np.sin(2 * np.pi * cycles)).reshape(-1, 160)[chunk.keep].ravel().astype(np.float32)
+
+    monkeypatch.setattr(Networks, "convert_chunk", sine)
+    return asked
+
+
+def sung_hz(chunks):
+    return np.median(chunks[-1].f0_hz[chunks[-1].keep][-10:])
+
+
+def test_how_the_input_is_cut_changes_nothing_and_streams_share_nothing(start):
+    sound = vowel(200, 0.7, 44100)
+    whole, pieces, other = start(44100), start(44100), start(44100)
+    expected = whole.process(sound)
+    results = []
+    for block in np.split(sound, [0, 1, 2, 441, 9000, 9001, 25000]):
+        results.append(pieces.process(block.astype(np.float64)[:, None]))
+        other.process(block[::2])
+        assert results[-1].shape == block.shape and results[-1].dtype == np.float32
+    assert rms(expected[-4000:]) > 0.01
+    np.testing.assert_allclose(join(results), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("rate", "output_rate"), [(16000, 16000), (48000, 44100), (11025, 22050)])
+def test_an_impulse_comes_out_as_late_as_reported(start, rate, output_rate):
+    stream = start(rate, 40, sample_rate=output_rate, rms_mix=0)
+    assert stream.block_ms == 40 and stream.latency_ms <= 100
+    sound = np.zeros(rate * 3 // 10)
+    place = round(0.125 * rate)
+    sound[place] = 0.9
+    heard = join([*map(stream.process, np.array_split(sound, 301)), stream.flush()])
+    assert abs(len(heard) / output_rate - len(sound) / rate - stream.latency_ms / 1000) < 2 / rate
+    centre = np.average(np.arange(len(heard)), weights=np.square(heard)) / output_rate
+    assert 1000 * (centre - place / rate) == pytest.approx(stream.latency_ms, abs=5)
+
+
+def test_bypass_is_the_input_with_the_same_delay_and_fades_in(start, chunks):
+    stream, sound = start(48000, 100), vowel(200, 0.8, 48000)
+    before = stream.process(sound[:24000])
+    stream.bypass = True
+    after = stream.process(sound[24000:])
+    late = np.pad(sound, (round(stream.latency_ms * 48), 0))[24000 : len(sound)]
+    np.testing.assert_allclose(after[960:], late[960:], atol=1e-6)
+    assert np.abs(after[:20] - late[:20]).max() > 0.01 and abs(after[0] - before[-1]) < 0.01
+
+
+@pytest.mark.parametrize("block_ms", [40, 120])
+def test_the_sine_runs_on_through_the_joins_and_no_shape_changes(start, chunks, block_ms):
+    stream = start(block_ms=block_ms, rms_mix=1)
+    held = stream.process(vowel(213, 1, RATE))[RATE // 2 :]
+    # A sine obeys x[n+1] + x[n-1] = 2 cos(w) x[n], which a jump in its phase or level would break.
+    assert np.abs(held[2:] + held[:-2] - 2 * np.cos(2 * np.pi * 213 / RATE) * held[1:-1]).max() < 3e-4
+    assert rms(held) == pytest.approx(0.3 / np.sqrt(2), rel=0.01)
+    earlier, later, frames = *chunks[-2:], block_ms // 10
+    assert later.phase == pytest.approx((earlier.phase + earlier.f0_hz[:frames].sum() / 100) % 1, abs=1e-4)
+    np.testing.assert_array_equal(later.prior_noise[:-frames], earlier.prior_noise[frames:])
+    assert len({(each.content.shape, each.f0_hz.shape, each.keep.stop) for each in chunks}) == 1
+
+
+def test_the_real_networks_leave_no_click_on_a_held_note(start):
+    stream = start(block_ms=60)
+    held = stream.process(vowel(213, 1.4, RATE))[round(stream.latency_ms * 16) :][6 * 960 : 20 * 960]
+    roughness = np.square(np.diff(held, 2, prepend=held[0], append=held[-1])).reshape(-1, 960).mean(axis=0)
+    by_frame = roughness.reshape(-1, 160)  # The untrained decoder has a pattern of its own in every frame.
+    assert (by_frame[0] / by_frame[3:].mean(axis=0))[[0, 1, 2]].mean() < 2
+    assert by_frame[:3].mean() == pytest.approx(by_frame[3:].mean(), rel=0.25)
+
+
+def test_sola_lines_up_blocks_that_share_no_phase():
+    sola, phases = joining.Sola(1600, 320, 160), np.random.default_rng(0).uniform(0, 6.28, 20)
+    blocks = [sola(np.sin(2 * np.pi * np.arange(2080) / 80 + phase).astype(np.float32)) for phase in phases]
+    assert np.abs(join(blocks)[320:].reshape(-1, 80)).max(axis=1).min() > 0.93
+
+
+def test_pitch_changes_while_it_runs(start, chunks):
+    stream, sound = start(), vowel(110, 0.6, RATE)
+    for pitch, wanted_hz in [(0, 110), (7, 164.8), ("auto", 220), ("auto-octave", 220)]:
+        stream.pitch = pitch
+        stream.process(sound)
+        assert sung_hz(chunks) == pytest.approx(wanted_hz, rel=0.02)
+    with pytest.raises(RvcError, match="pitch"):
+        stream.pitch = 100
+    assert stream.pitch == "auto-octave"
+
+
+def test_snap_and_fill_unvoiced_apply(start, chunks):
+    stream = start(snap="C major", fill_unvoiced=True)
+    stream.process(join([vowel(226, 0.5, RATE), np.zeros(RATE // 2)]))
+    assert chunks[-1].unvoiced[-20:].all() and chunks[-1].f0_hz[-20:].all()
+    assert np.median(chunks[-1].f0_hz[30:60]) == pytest.approx(220, rel=0.01)
+
+
+def test_the_gate_shuts_on_a_quiet_room_and_peaks_are_held_down(start):
+    room, loud = hiss(0.6, RATE, 0.001), vowel(200, 0.6, RATE, level=3)
+    stream = start(silence_db=-50, rms_mix=0)
+    assert not stream.process(room).any()
+    assert 0.9 < np.abs(stream.process(loud)).max() <= 0.9901
+    assert start().process(room).any()
+
+
+def test_a_voice_without_pitch_at_another_rate(tmp_path):
+    model = {"use_f0": False, "upsample_rates": (10, 8, 4), "upsample_kernels": (16, 16, 8)}
+    converter = Converter(runnable_voice(tmp_path, model=model), workspace=tmp_path)
+    stream = converter.stream(ConvertOptions(sample_rate="voice"), sample_rate=8000, block_ms=250)
+    result = stream.process(vowel(200, 1, 8000))
+    assert (stream.block_ms, stream.output_rate, len(result)) == (240, 32000, 32000) and rms(result) > 0.01
+
+
+@pytest.mark.parametrize("block", [[0.0], np.zeros(9, np.int16), np.zeros((9, 2)), np.full(9, np.nan)])
+def test_a_bad_block_is_refused_and_the_stream_goes_on(start, chunks, block):
+    stream = start(block_ms=20)
+    with pytest.raises(RvcError, match="A block"):
+        stream.process(block)
+    assert np.isfinite(stream.process(hiss(0.1, RATE))).all()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        ({"rate": 44100.5}, "sample_rate"),
+        ({"rate": 10}, "sample_rate"),
+        ({"block_ms": 0}, "--block-ms"),
+        ({"lookahead_ms": 5000}, "--lookahead-ms"),
+        ({"f0_file": "a.csv"}, "f0_file"),
+        ({"speaker": "cy"}, "no speaker"),
+    ],
+)
+def test_bad_settings_are_refused(start, arguments, named):
+    with pytest.raises(RvcError, match=named):
+        start(**arguments)
+
+
+@pytest.mark.parametrize(("fixed", "share", "block_ms"), [(0.01, 0.1, 40), (0.1, 0.2, 200), (0.1, 0.5, 520)])
+def test_the_shortest_sustained_block_is_chosen(notices, fixed, share, block_ms):
+    timing = choose_timing(StreamOptions(), lambda timing: 0.99 * (fixed + share * timing.block / 100))
+    assert (timing.block * 10, timing.lookahead * 10) == (block_ms, 300) and not notices
+
+
+def test_a_machine_that_sustains_no_block_is_told_so(notices):
+    choose_timing(StreamOptions(), lambda timing: 0.1 + timing.block / 50)
+    assert "may not keep up" in notices[0].text
+
+
+@pytest.mark.parametrize("builtin", [False, True])
+def test_the_running_encoder_is_the_whole_one_until_frames_settle(voice, tmp_path, monkeypatch, builtin):
+    """With the position convolution made causal, as only then can the future be left out exactly."""
+    monkeypatch.setattr(conv, "uses_builtin_kernels", lambda: builtin)
+    network = load_encoder(voice.encoder, Workspace.at(tmp_path)).network
+    taps = network.position.weight.shape[1]
+    network.position.weight = network.position.weight * (mx.arange(taps) <= taps // 2)[:, None]
+    sound = hiss(0.605, RATE)
+    moments = content_stream.input_moments(sound)
+    monkeypatch.setattr(content_stream, "input_moments", lambda _: moments)
+    running = content_stream.ContentStream(network, unit_variance=False, new_frames=10, open_frames=4)
+    for stop in (10, 20, 30):
+        content = running(sound[(stop - 10) * 320 : stop * 320 + 80])
+    # One layer's keys and values don't depend on later frames, so its settled ones are exact too.
+    np.testing.assert_allclose(content, np.array(network(sound))[-14:], atol=2e-4)
+
+
+@pytest.mark.slow
+def test_memory_is_flat(start):
+    stream, sound = start(44100, 1000, pitch="auto"), vowel(200, 5, 44100)
+    held = []
+    tracemalloc.start()
+    try:
+        for _ in range(13):
+            stream.process(sound)
+            gc.collect()
+            held.append(tracemalloc.get_traced_memory()[0] + mx.get_active_memory())
+    finally:
+        tracemalloc.stop()
+    assert held[-1] - held[6] < 100_000  # Half a minute of audio is 2 MB.
+
+
+def test_the_stream_sounds_like_the_whole_conversion(start):
+    """With the tiny encoder's short reach, only the level of the first layer's norm differs."""
+    sound = hiss(1.5, RATE)
+    options = {"rms_mix": 1, "index_rate": 0}
+    whole = start.converter.convert(Audio(sound, RATE), ConvertOptions(f0="swiftf0", **options)).samples
+    stream = start(block_ms=300, **options)
+    live = join([stream.process(sound), stream.flush()])[round(stream.latency_ms * 16) :]
+    assert rms((live - whole)[8000:16000]) < 0.1 * np.std(whole[8000:16000])

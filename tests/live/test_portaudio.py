@@ -1,0 +1,192 @@
+"""The command on real PortAudio, whose devices are the null sinks of a PulseAudio that the test starts."""
+
+import json
+import os
+import pty
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import termios
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from rvc_mlx import Audio
+from tests.conftest import unavailable
+from tests.support.conversion import runnable_voice
+from tests.support.sounds import rms, vowel
+
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="needs ALSA")]
+
+# PortAudio aborts if there is no default.
+ALSA = """
+pcm.microphone { type pulse server "unix:%(socket)s" device "room.monitor" }
+pcm.phones { type pulse server "unix:%(socket)s" device "ears" }
+pcm.default { type null }
+"""
+PATIENCE_SECONDS = 60
+TAKE_TERMINAL = "import fcntl, termios; fcntl.ioctl(0, termios.TIOCSCTTY)"
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("live")
+    runnable_voice(folder).save(folder / "billy.npz")
+    return folder / "billy.npz"
+
+
+@contextmanager
+def process(*arguments, **options):
+    with subprocess.Popen([str(each) for each in arguments], **options) as started:
+        try:
+            yield started
+        finally:
+            started.kill()
+
+
+@pytest.fixture
+def sound():
+    """A sound server of the test's own. No real device is in its ALSA configuration."""
+    if not (shutil.which("pulseaudio") and shutil.which("paplay")):
+        unavailable("needs: apt install libportaudio2 libasound2-plugins pulseaudio pulseaudio-utils")
+    with tempfile.TemporaryDirectory() as name:  # A socket's path has to be short.
+        folder, socket = Path(name), Path(name) / "socket"
+        (folder / "alsa.conf").write_text(ALSA % {"socket": socket})
+        own = {"PULSE_RUNTIME_PATH": name, "PULSE_STATE_PATH": name, "PULSE_COOKIE": f"{name}/cookie"}
+        env = os.environ | own | {"PULSE_SERVER": f"unix:{socket}", "ALSA_CONFIG_PATH": f"{name}/alsa.conf"}
+        modules = [f"-Lmodule-null-sink sink_name={sink} norewinds=1" for sink in ("room", "ears")]
+        modules.append(f"-Lmodule-native-protocol-unix socket={socket} auth-anonymous=1")
+        flags = ("-n", "--exit-idle-time=-1", "--log-target=null")
+        with process("pulseaudio", *flags, *modules, env=env) as server:
+            deadline = time.monotonic() + PATIENCE_SECONDS
+            while not socket.exists():
+                assert server.poll() is None and time.monotonic() < deadline
+                time.sleep(0.05)
+            yield SimpleNamespace(env=env, server=server)
+
+
+class Terminal:
+    def __init__(self):
+        self.ours, self.theirs = pty.openpty()
+
+    def wait_for(self, text):
+        shown, deadline = "", time.monotonic() + PATIENCE_SECONDS
+        while text not in shown:
+            assert self.process.poll() is None and time.monotonic() < deadline, shown[-2000:]
+            if select.select([self.ours], [], [], 0.1)[0]:
+                shown += os.read(self.ours, 65536).decode(errors="ignore")
+
+
+@contextmanager
+def live(sound, model, *arguments, prelude=""):
+    """The command, running in a terminal."""
+    terminal = Terminal()
+    code = "\n".join([TAKE_TERMINAL, prelude, "from rvc_mlx.cli import main; main()"])
+    flags = ["--model", model, "--f0=swiftf0", "--pitch=5", "--block-ms=300", "--lookahead-ms=100", "--json"]
+    devices = ("--input-device", "micro", "--output-device", "phones")
+    with process(
+        *(sys.executable, "-c", code, "live", *flags, *(arguments or devices)),
+        env=sound.env | {"TERM": "xterm", "COLUMNS": "100"},
+        stdin=terminal.theirs,
+        stderr=terminal.theirs,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+    ) as running:
+        terminal.process = running
+
+        def result():
+            deadline = time.monotonic() + PATIENCE_SECONDS
+            while running.poll() is None:
+                assert time.monotonic() < deadline
+                if select.select([terminal.ours], [], [], 0.1)[0]:
+                    os.read(terminal.ours, 65536)
+            assert termios.tcgetattr(terminal.theirs)[3] & termios.ECHO
+            return json.loads(running.stdout.read()) | {"code": running.returncode}
+
+        yield SimpleNamespace(terminal=terminal, result=result, process=running)
+    os.close(terminal.ours)
+    os.close(terminal.theirs)
+
+
+def overheard(sound, path, session):
+    """The tenths of a second that sound in the phones, (N, 1600), while `path` is played in the room."""
+    with path.with_suffix(".raw").open("wb") as file:
+        flags = (
+            "-d",
+            "ears.monitor",
+            "--format=float32le",
+            "--channels=1",
+            "--rate=16000",
+            "--latency-msec=20",
+        )
+        with (
+            process("parec", *flags, env=sound.env, stdout=file),
+            process("paplay", "-d", "room", path, env=sound.env) as playing,
+        ):
+            while playing.poll() is None:
+                session.terminal.wait_for("latency")
+    heard = np.fromfile(path.with_suffix(".raw"), np.float32)
+    tenths = heard[: len(heard) // 1600 * 1600].reshape(-1, 1600)
+    return tenths[tenths.std(axis=1) > 0.02]
+
+
+def test_the_devices_are_listed(sound):
+    command = [sys.executable, "-m", "rvc_mlx", "live", "--list-devices", "--json"]
+    listed = json.loads(subprocess.run(command, env=sound.env, capture_output=True, check=True).stdout)
+    assert {device["name"] for device in listed["devices"]} == {"microphone", "phones", "default"}
+
+
+def test_a_session_from_silence_through_the_voice_and_bypass_to_ctrl_c(sound, model, tmp_path):
+    note = vowel(250, 3, 16000)
+    Audio(note, 16000).save(tmp_path / "note.wav")
+
+    def share_of_the_note(heard):
+        assert len(heard) >= 10
+        power = np.abs(np.fft.rfft(heard)) ** 2
+        return np.median(power[:, 25] / power[:, 1:].sum(axis=1))
+
+    with live(sound, model) as session:
+        session.terminal.wait_for("gives only silence")
+        converted = overheard(sound, tmp_path / "note.wav", session)
+        os.write(session.terminal.ours, b"++")
+        session.terminal.wait_for("pitch +7")
+        os.write(session.terminal.ours, b"b")
+        session.terminal.wait_for("BYPASS")
+        bypassed = overheard(sound, tmp_path / "note.wav", session)
+        session.process.send_signal(signal.SIGINT)
+        result = session.result()
+    assert share_of_the_note(converted) < 0.05
+    assert share_of_the_note(bypassed) == pytest.approx(share_of_the_note(note.reshape(-1, 1600)), abs=0.05)
+    assert np.median(bypassed.std(axis=1)) == pytest.approx(rms(note), rel=0.05)
+    assert result["code"] == 0 and 0 < result["measured_latency_ms"] - result["latency_ms"] < 600
+
+
+def test_unplugging_ends_it_with_the_cause(sound, model):
+    with live(sound, model) as session:
+        session.terminal.wait_for("latency")
+        sound.server.kill()
+        result = session.result()
+    assert result["code"] == 1 and "has stopped" in result["error"]
+
+
+def test_a_failure_in_the_worker_ends_it_with_the_cause(sound, model):
+    prelude = "from rvc_mlx.live.worker import Worker; Worker._listen_for_silence = lambda *_: 1 / 0"
+    with live(sound, model, prelude=prelude) as session:
+        result = session.result()
+    assert result["code"] == 1 and "ZeroDivisionError" in result["error"]
+
+
+def test_a_device_with_no_clock_is_survived(sound, model):
+    """ALSA's null device calls back as fast as it can, which is the worst overload there is."""
+    with live(
+        sound, model, "--input-device", "default", "--output-device", "default", "--seconds", 1
+    ) as session:
+        result = session.result()
+    assert result["code"] == 0 and result["dropouts"] > 0 and result["dropped_seconds"] > 0

@@ -1,0 +1,144 @@
+"""The worker between simulated devices, on a simulated clock, so that a busy machine changes nothing."""
+
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from rvc_mlx import RvcError
+from rvc_mlx.audio.realtime import Queue
+from rvc_mlx.live import worker
+from rvc_mlx.live.devices import Device, choose_device
+from rvc_mlx.live.ports import Port, Ring
+
+RATE, STEP = 1000, 10
+DEVICES = [
+    Device(0, "MacBook Microphone", 48000, 1, 0, True, False),
+    Device(1, "MacBook Speakers", 48000, 0, 2, False, True),
+    Device(2, "BlackHole", 44100, 2, 2, False, False),
+    Device(3, "BlackHole 16ch", 44100, 16, 16, False, False),
+]
+
+
+class Room:
+    """A microphone that says the time, a stream that only delays it, and a listener who notes the delay."""
+
+    block_ms = latency_ms = 100
+
+    def __init__(self, monkeypatch, cost=lambda now: 0.04, output_clock=1.0):
+        self.cost, self.output_clock, self.block_seconds, self.blocks = cost, output_clock, 0.04, 0
+        self.now, self.owed, self.taken, self.delays, self.silent, self.unplugged = 1, 0, 0, [], False, None
+        self.held = Queue(self.latency_ms)
+        self.source, self.sink = (
+            Port(Device(0, "Box", RATE, 1, 1, True, True), s) for s in ("input", "output")
+        )
+        for port in (self.source, self.sink):
+            port.running = nullcontext
+        self.source.called.wait = lambda _: self.advance(STEP / RATE)
+        monkeypatch.setattr(worker, "time", SimpleNamespace(monotonic=lambda: self.now / RATE))
+
+    def advance(self, seconds):
+        for _ in range(round(seconds * RATE / STEP)):
+            times = np.arange(self.now, self.now + STEP, dtype=np.float32)
+            self.now += STEP
+            if self.unplugged is not self.source:
+                self.source.callback(times[:, None] * (not self.silent), STEP, None, False)
+            self.owed += STEP * self.output_clock
+            while self.owed >= STEP and self.unplugged is not self.sink:
+                self.owed -= STEP
+                played = np.empty((STEP, 2), np.float32)
+                self.sink.callback(played, STEP, None, False)
+                self.delays += [self.now - played[0, 1]] if played[0, 1] else []
+
+    def process(self, samples):
+        self.held.put(samples)
+        self.taken += len(samples)
+        if self.taken // self.block_ms > self.blocks:
+            self.blocks, self.block_seconds = self.blocks + 1, self.cost(self.now / RATE)
+            self.advance(self.block_seconds)
+        return self.held.take(len(samples))
+
+    def run(self, seconds, each=lambda status: None):
+        running = worker.Worker(self, self.source, self.sink)
+        running.run(lambda status: each(status) or status.seconds < seconds)
+        return running.status()
+
+
+def test_a_machine_that_keeps_up_loses_nothing_and_measures_its_delay(monkeypatch, notices):
+    room = Room(monkeypatch)
+    status = room.run(10)
+    assert (status.dropouts, status.dropped_seconds, notices) == (0, 0, [])
+    assert len(set(room.delays)) == 1 and room.delays[0] == pytest.approx(status.latency_ms, abs=STEP)
+    assert status.load == pytest.approx(0.4)
+
+
+def test_overload_drops_and_counts_and_the_delay_stays_bounded(monkeypatch, notices):
+    room = Room(monkeypatch, cost=lambda now: 0.25)
+    status = room.run(30)
+    assert max(room.delays) < 900 and max(room.delays[-200:]) <= max(room.delays[:400])
+    assert status.dropouts > 50 and status.dropped_seconds == pytest.approx(30 * 0.6, rel=0.1)
+    assert len(notices) == 1 and "Try --block-ms 360" in notices[0].text
+
+
+@pytest.mark.parametrize("stall", [1, 8])
+def test_the_delay_comes_back_down_after_a_stall(monkeypatch, stall):
+    room = Room(monkeypatch, cost=lambda now: stall if 2 < now <= 2.1 else 0.04)
+    status = room.run(14)
+    assert status.dropouts == 1 and status.dropped_seconds == pytest.approx(stall, abs=0.15)
+    assert room.delays[-1] <= room.delays[0] + 2 * STEP
+
+
+@pytest.mark.parametrize("output_clock", [0.997, 1.003])
+def test_clocks_that_drift_apart_cost_a_rare_dropout(monkeypatch, output_clock):
+    room = Room(monkeypatch, output_clock=output_clock)
+    assert 1 <= room.run(60).dropouts <= 5 and max(room.delays) <= 310
+
+
+def test_a_silent_input_gets_one_hint(monkeypatch, notices):
+    room = Room(monkeypatch)
+    room.silent = True
+    assert room.run(10).input_db == worker.FLOOR_DB
+    assert len(notices) == 1 and "Privacy & Security > Microphone" in notices[0].text
+
+
+@pytest.mark.parametrize("side", ["source", "sink"])
+def test_a_device_that_stops_calling_ends_it(monkeypatch, side):
+    room = Room(monkeypatch)
+    port = getattr(room, side)
+    with pytest.raises(RvcError, match=f"{port.side} device Box has stopped"):
+        room.run(20, lambda status: setattr(room, "unplugged", port))
+
+
+def test_the_ring_keeps_the_newest_in_order():
+    ring = Ring(5)
+    assert ring.write(np.arange(3)) == 0 and ring.read(2).tolist() == [0, 1]
+    assert ring.write(np.arange(3, 10)) == 3 and ring.read(9).tolist() == [5, 6, 7, 8, 9] and not len(ring)
+
+
+@pytest.mark.parametrize(
+    ("side", "wanted", "number"),
+    [
+        ("input", None, 0),
+        ("output", None, 1),
+        ("output", "macbook", 1),
+        ("input", "blackhole", 2),
+        ("input", "3", 3),
+    ],
+)
+def test_choosing_a_device(side, wanted, number):
+    assert choose_device(DEVICES, side, wanted).number == number
+
+
+@pytest.mark.parametrize(
+    ("devices", "wanted", "message"),
+    [
+        (DEVICES, "black", r"Several .* one of 2 \(BlackHole\), 3"),
+        (DEVICES, "Speakers", "No input devices match"),
+        (DEVICES[1:], None, "no default"),
+        ([], None, "no input device"),
+    ],
+)
+def test_a_device_that_cannot_be_chosen(devices, wanted, message):
+    with pytest.raises(RvcError, match=message):
+        choose_device(devices, "input", wanted)
