@@ -6,6 +6,9 @@ Weights are always (O, k, C/groups).
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import mlx.core as mx
 from mlx import nn
@@ -42,9 +45,22 @@ def convolve_builtin(
     return y[:, : padded - dilation * (weight.shape[1] - 1)]
 
 
+_builtin_everywhere = ContextVar("builtin_everywhere", default=False)
+
+
 def uses_builtin_kernels() -> bool:
     """The one place where the backends part."""
-    return on_gpu()
+    return on_gpu() or _builtin_everywhere.get()
+
+
+@contextmanager
+def builtin_kernels() -> Iterator[None]:
+    """Use Metal's forms on the CPU too, so that they can be checked there."""
+    token = _builtin_everywhere.set(True)
+    try:
+        yield
+    finally:
+        _builtin_everywhere.reset(token)
 
 
 def linear(x: mx.array, weight: mx.array) -> mx.array:

@@ -36,20 +36,25 @@ class Critic(nn.Module):
         return [*maps, self.output(x)]
 
 
-def _scale_critic() -> Critic:
-    grouped = [_hidden(c, o, 41, stride=4, groups=c // 4) for c, o in pairwise(SCALE_WIDTHS)]
-    return Critic(1, [_hidden(1, SCALE_WIDTHS[0], 15), *grouped], SCALE_WIDTHS[-1])
+def scale_critic(widths: tuple[int, ...]) -> Critic:
+    grouped = [_hidden(c, o, 41, stride=4, groups=c // 4) for c, o in pairwise(widths)]
+    return Critic(1, [_hidden(1, widths[0], 15), *grouped], widths[-1])
 
 
-def _period_critic(period: int) -> Critic:
-    strided = [_hidden(c, o, 5, stride=3) for c, o in pairwise(PERIOD_WIDTHS)]
-    return Critic(period, strided, PERIOD_WIDTHS[-1])
+def period_critic(period: int, widths: tuple[int, ...]) -> Critic:
+    strided = [_hidden(c, o, 5, stride=3) for c, o in pairwise(widths)]
+    return Critic(period, strided, widths[-1])
 
 
 class Discriminator(nn.Module):
-    def __init__(self, version: str) -> None:
+    """RVC's critics for `version`, unless others are given."""
+
+    def __init__(self, version: str, critics: list[Critic] | None = None) -> None:
         super().__init__()
-        self.critics = [_scale_critic(), *map(_period_critic, PERIODS[version])]
+        self.critics = critics or [
+            scale_critic(SCALE_WIDTHS),
+            *(period_critic(period, PERIOD_WIDTHS) for period in PERIODS[version]),
+        ]
 
     def __call__(self, wave: mx.array) -> list[list[mx.array]]:
         """Each critic's feature maps for (B, N) audio, in the precision of `wave`."""

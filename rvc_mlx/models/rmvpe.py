@@ -35,7 +35,7 @@ def decode(salience: np.ndarray) -> np.ndarray:
     return salience_to_hz(salience, CENTS, threshold=VOICED_ABOVE, repeat_edges=False)
 
 
-def _conv2d(x: mx.array, weight: mx.array) -> mx.array:
+def conv2d(x: mx.array, weight: mx.array) -> mx.array:
     """Cross-correlate (T, F, C) with (O, k, k, C), keeping the size. An even kernel looks ahead."""
     taps = weight.shape[1]
     sides = ((taps - 1) // 2, taps // 2)
@@ -59,7 +59,7 @@ class Conv(nn.Module):
         self.bias = mx.zeros(outputs)
 
     def __call__(self, x: mx.array) -> mx.array:
-        return _conv2d(x, self.weight) + self.bias
+        return conv2d(x, self.weight) + self.bias
 
 
 class Norm(nn.Module):
@@ -84,8 +84,8 @@ class Block(nn.Module):
         self.shortcut = Conv(inputs, outputs, 1) if inputs != outputs else nn.Identity()
 
     def __call__(self, x: mx.array) -> mx.array:
-        y = mx.maximum(self.first_norm(_conv2d(x, self.first)), 0)
-        return mx.maximum(self.second_norm(_conv2d(y, self.second)), 0) + self.shortcut(x)
+        y = mx.maximum(self.first_norm(conv2d(x, self.first)), 0)
+        return mx.maximum(self.second_norm(conv2d(y, self.second)), 0) + self.shortcut(x)
 
 
 class Stage(nn.Module):
@@ -116,7 +116,7 @@ class UpStage(Stage):
         phases = (
             mx.take(mx.take(padded, taps, axis=2), taps, axis=1).transpose(1, 3, 0, 2, 4, 5).flatten(0, 2)
         )
-        y = _conv2d(x, phases).reshape(*x.shape[:2], 2, 2, -1).swapaxes(1, 2).reshape(skip.shape)
+        y = conv2d(x, phases).reshape(*x.shape[:2], 2, 2, -1).swapaxes(1, 2).reshape(skip.shape)
         return mx.concatenate([mx.maximum(self.upsample_norm(y), 0), skip], axis=2)
 
 

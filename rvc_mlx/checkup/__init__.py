@@ -1,0 +1,1 @@
+"""Look at the user's own machine: whether it computes correctly, and how fast."""

@@ -1,0 +1,165 @@
+"""Time training and conversion on random weights, which take as long as real ones and need no download."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import mlx.core as mx
+import numpy as np
+
+from rvc_mlx import events
+from rvc_mlx.analysis import SAMPLE_RATE, encoder_spec
+from rvc_mlx.config import FRAMES_PER_SECOND, Config
+from rvc_mlx.errors import RvcError
+from rvc_mlx.models.content_encoder import ContentEncoder, EncoderShape
+from rvc_mlx.models.synthesizer import Synthesizer
+from rvc_mlx.training import host
+from rvc_mlx.training.batches import Clip, assemble, to_device
+from rvc_mlx.training.state import random_learners
+from rvc_mlx.training.step import Controls, Stepper
+
+CLIP_FRAMES = 368  # RVC's clips of 3.7 s.
+CONVERTED_SECONDS = 5
+CONVERSION_PRECISIONS = ("float32", "float16")
+WORTHWHILE_GAIN = 1.15  # For less, half precision is not worth its rounding.
+NOT_FINITE = "gave NaN or infinite values"
+
+Work = Callable[[], bool]  # Returns whether its result was finite.
+
+
+class Plan(NamedTuple):
+    precisions: Sequence[str]
+    batch_sizes: Sequence[int]
+    repeats: int
+
+
+GPU_PLAN = Plan(("float32", "float16", "bfloat16"), host.GPU_BATCH_SIZES, 5)
+CPU_PLAN = Plan(("float32", "float16"), (1, 2), 2)
+
+
+@dataclass(frozen=True)
+class Row:
+    work: str
+    """`train` or `infer`."""
+    precision: str
+    batch_size: int
+    audio_seconds: float
+    """In one step's clips, or in one conversion."""
+    seconds: float | None = None
+    """The median."""
+    range_seconds: tuple[float, float] | None = None
+    real_time_factor: float | None = None
+    """Seconds of work for each second of audio."""
+    peak_gb: float | None = None
+    """Of MLX's arrays."""
+    problem: str | None = None
+
+
+def training_step(config: Config, clips: Sequence[Clip]) -> Work:
+    """Each call is one more step on `clips`, which are all as long."""
+    train, frames, rng = config.train, len(clips[0].content), np.random.default_rng(0)
+    stepper, learners = Stepper(config), random_learners(config)
+    mx.eval(learners)
+    scale = train.loss_scale if train.precision == "float16" else 1
+    controls = Controls(*(mx.array(value, mx.float32) for value in (1e-4, 1e-4, scale)))
+    batch = assemble(clips, [rng] * len(clips), frames, frames * len(clips), config)
+
+    def step() -> bool:
+        readings = stepper(learners, [to_device(batch)], controls, train.discriminator)
+        mx.eval(learners, readings)
+        return all(math.isfinite(float(np.array(loss))) for loss in readings.losses.values())
+
+    return step
+
+
+def _random_clip(config: Config, frames: int) -> Clip:
+    rng = np.random.default_rng(0)
+    wave = 0.1 * rng.standard_normal(frames * config.audio.hop_samples, np.float32)
+    content = rng.standard_normal((frames, config.model.content_width), np.float32)
+    return Clip(wave, content, rng.uniform(100, 300, frames), 0)
+
+
+def _conversion(config: Config, precision: str) -> Work:
+    """The content encoder and the voice's network, which are nearly all of a conversion's arithmetic."""
+    model, frames, rng = config.model, CONVERTED_SECONDS * FRAMES_PER_SECOND, np.random.default_rng(0)
+    encoder = ContentEncoder(EncoderShape(layers=encoder_spec("", None, config.features, model).layer))
+    network, clip = Synthesizer(model), _random_clip(config, frames)
+    network.fold_weight_norm(precision)
+    samples = rng.standard_normal(CONVERTED_SECONDS * SAMPLE_RATE, np.float32)
+    noise = rng.standard_normal((frames, model.latent_width)), rng.standard_normal(len(clip.wave))
+
+    def convert() -> bool:
+        results = np.array(encoder(samples)), network.synthesize(clip.content, clip.f0_hz, 0, *noise)
+        return all(np.isfinite(result).all() for result in results)
+
+    return convert
+
+
+def _measured(row: Row, prepare: Callable[[], Work], repeats: int) -> Row:
+    """The first run compiles, and is not counted."""
+    stage, seconds = f"Timing {row.work} in {row.precision}, batch {row.batch_size}:", []
+    try:
+        with host.explained_failures():
+            events.progress(stage, 0, repeats + 1)
+            work = prepare()
+            for done in range(repeats + 1):
+                mx.reset_peak_memory()
+                started, finite = time.perf_counter(), work()
+                seconds.append(time.perf_counter() - started)
+                if not finite:
+                    return replace(row, problem=NOT_FINITE)
+                events.progress(stage, done + 1, repeats + 1)
+    except RvcError as error:
+        if "out of memory" not in str(error):
+            raise
+        return replace(row, problem="ran out of memory")
+    median = statistics.median(seconds[1:])
+    return replace(
+        row,
+        seconds=median,
+        range_seconds=(min(seconds[1:]), max(seconds[1:])),
+        real_time_factor=median / row.audio_seconds,
+        peak_gb=mx.get_peak_memory() / host.GB,
+    )
+
+
+def measure(config: Config, plan: Plan) -> Iterator[Row]:
+    precisions, repeats = dict.fromkeys(plan.precisions), plan.repeats
+    frames = min(CLIP_FRAMES, config.train.max_frames)
+    clip = _random_clip(config, max(frames, config.train.segment_frames))
+    for precision in precisions:
+        trial = config.model_copy(update={"train": config.train.model_copy(update={"precision": precision})})
+        # Foreseen from smaller batches, as a Mac short of memory swaps for minutes before it fails.
+        bytes_per_clip, fixed_bytes = 0.0, _state_bytes(trial)
+        for size in sorted(set(plan.batch_sizes)):
+            row = Row("train", precision, size, size * len(clip.content) / FRAMES_PER_SECOND)
+            if fixed_bytes + size * bytes_per_clip > host.usable_memory_bytes():
+                yield replace(row, problem="not tried, as it would not fit in memory")
+                continue
+            with host.device_for(trial):
+                row = _measured(row, partial(training_step, trial, [clip] * size), repeats)
+            yield row
+            bytes_per_clip = (row.peak_gb * host.GB - fixed_bytes) / size if row.peak_gb else bytes_per_clip
+    for precision in filter(CONVERSION_PRECISIONS.__contains__, precisions):
+        row = Row("infer", precision, 1, CONVERTED_SECONDS)
+        yield _measured(row, partial(_conversion, config, precision), repeats)
+        mx.clear_cache()
+
+
+def _state_bytes(config: Config) -> float:
+    """What a step holds whatever its batch: weights, two moments, gradients and the normed weights."""
+    return 5 * sum(x.nbytes for learner in random_learners(config).values() for x in learner.weights.values())
+
+
+def recommended(rows: Sequence[Row], work: str) -> Row | None:
+    """The row that gets through most audio in a second, with float32 given the benefit of the doubt."""
+    costs = {
+        row: row.real_time_factor * (1 if row.precision == "float32" else WORTHWHILE_GAIN)
+        for row in rows
+        if row.work == work and row.real_time_factor
+    }
+    return min(costs, key=costs.__getitem__, default=None)

@@ -1,0 +1,124 @@
+"""A training step of RVC's architecture at a tiny size, as a piece of work for MLX and for NumPy."""
+
+from functools import partial
+
+import mlx.core as mx
+import numpy as np
+from mlx import nn
+
+from rvc_mlx.checkup import reference
+from rvc_mlx.checkup.probes import DIRECTIONS, Results, directions, drawn, slopes
+from rvc_mlx.config import AudioConfig, Config, ModelConfig, TrainConfig
+from rvc_mlx.models.device import on_gpu
+from rvc_mlx.models.discriminator import Discriminator, period_critic, scale_critic
+from rvc_mlx.models.weights import parameter_shapes
+from rvc_mlx.training.batches import Clip, assemble, to_device
+from rvc_mlx.training.learner import new_learner
+from rvc_mlx.training.objective import Objective
+from rvc_mlx.training.step import Controls, Stepper
+
+FRAMES = (24, 17)
+PERIOD = 3
+CONFIG = Config(
+    audio=AudioConfig(sample_rate=16000, hop_samples=160, fft_samples=256, mel_bands=16),
+    model=ModelConfig(
+        latent_width=16,
+        hidden_width=16,
+        ffn_width=16,
+        layers=1,
+        resblock_kernels=(3,),
+        resblock_dilations=((1, 3),),
+        upsample_rates=(16, 10),
+        upsample_kernels=(24, 16),
+        decoder_width=32,
+        speakers=2,
+        speaker_width=8,
+    ),
+    # The clip is checked by itself. Here it would only stand between the gradients and the reading.
+    train=TrainConfig(segment_frames=8, clip_value=1e12, clip_norm=1e12),
+)
+PARTS = {
+    "prior encoder": ("generator", "prior."),
+    "posterior encoder": ("generator", "posterior."),
+    "flow": ("generator", "flow."),
+    "decoder": ("generator", "decoder."),
+    "speaker table": ("generator", "speakers."),
+    "scale critic": ("discriminator", "critics.0."),
+    "period critic": ("discriminator", "critics.1."),
+}
+
+
+def _discriminator() -> Discriminator:
+    return Discriminator("v2", [scale_critic((16, 64, 16)), period_critic(PERIOD, (1, 16, 32))])
+
+
+def _weights(network: nn.Module) -> dict[str, np.ndarray]:
+    """Scaled so that a signal passes through every layer at about its own size, and none is zero."""
+    return {
+        path: 1 + 0.05 * drawn(path, shape)
+        if path.endswith(("gain", "norm.weight"))
+        else drawn(path, shape) * (0.02 if path.endswith("bias") else 0.6 / np.sqrt(np.prod(shape[1:])))
+        for path, shape in parameter_shapes(network).items()
+    }
+
+
+def _clip(speaker: int, frames: int) -> Clip:
+    wave = 0.1 * drawn(f"wave {speaker}", (frames * CONFIG.audio.hop_samples,))
+    f0_hz = np.linspace(120, 300, frames) * (np.arange(frames) % 7 > 0)
+    return Clip(wave.astype(np.float32), drawn(f"content {speaker}", (frames, 768)), f0_hz, speaker)
+
+
+class SmallStep:
+    name = "training step"
+    tolerance = 1e-2  # Rounding can put a value on the other side of a ReLU's or an L1 loss's corner.
+
+    def __init__(self) -> None:
+        clips = [_clip(speaker, frames) for speaker, frames in enumerate(FRAMES)]
+        self._batch = assemble(clips, [np.random.default_rng(0)] * 2, max(FRAMES), sum(FRAMES), CONFIG)
+        networks = {"generator": Objective(CONFIG).generator, "discriminator": _discriminator()}
+        self._weights = {name: _weights(network) for name, network in networks.items()}
+
+    def in_mlx(self) -> Results:
+        # On a CPU, compiling would take minutes of g++.
+        stepper = Stepper(CONFIG, compiled=on_gpu())
+        stepper.objective.discriminator = _discriminator()
+        learners = {
+            network: new_learner({path: mx.array(values) for path, values in weights.items()})
+            for network, weights in self._weights.items()
+        }
+        # At a rate of 0 the generator meets the same discriminator everywhere.
+        controls = Controls(mx.array(0.0), mx.array(0.0), mx.array(1.0))
+        readings = stepper(learners, [to_device(self._batch)], controls, True)
+        mx.eval(learners, readings)
+        results = {name: np.array(loss) for name, loss in readings.losses.items()}
+        for title, (network, prefix) in PARTS.items():
+            moments = learners[network].first_moments  # After one update, the gradients times 1 - beta.
+            found = [slopes(path, moment) for path, moment in moments.items() if path.startswith(prefix)]
+            results[f"{title}'s gradient"] = np.sum(found, axis=0) / (1 - CONFIG.train.betas[0])
+        return results
+
+    def _losses(self, weights: dict[str, dict[str, np.ndarray]]) -> dict[str, float]:
+        batch = {name: x.astype(float) if x.dtype.kind == "f" else x for name, x in self._batch.items()}
+        real, fake, losses = reference.generate(reference.Part(weights["generator"]), batch, CONFIG)
+        return losses | reference.judge(
+            reference.Part(weights["discriminator"]), real, fake, (1, PERIOD), CONFIG
+        )
+
+    def _own_loss(self, network: str, direction: dict[str, np.ndarray], step: float) -> float:
+        weights = self._weights[network]
+        moved = weights | {path: weights[path] + step * way for path, way in direction.items()}
+        losses = self._losses(self._weights | {network: moved})
+        critics_loss = losses.pop("loss_disc")
+        return critics_loss if network == "discriminator" else sum(losses.values())
+
+    def in_numpy(self) -> Results:
+        results = {name: np.array(loss) for name, loss in self._losses(self._weights).items()}
+        for title, (network, prefix) in PARTS.items():
+            weights = self._weights[network]
+            ways = {
+                path: directions(path, weights[path].shape) for path in weights if path.startswith(prefix)
+            }
+            along = ({path: way[number] for path, way in ways.items()} for number in range(DIRECTIONS))
+            found = [reference.slope(partial(self._own_loss, network, direction)) for direction in along]
+            results[f"{title}'s gradient"] = np.array(found)
+        return results

@@ -1,0 +1,95 @@
+"""rvc-mlx bench"""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import Parameter
+
+from rvc_mlx.cli.common import DEFAULTS, Common, Result
+from rvc_mlx.cli.doctor import machine_lines
+from rvc_mlx.errors import RvcError
+
+if TYPE_CHECKING:
+    from rvc_mlx.checkup.bench import Row
+
+Precision = Literal["float32", "float16", "bfloat16"]
+SEVERAL = Parameter(consume_multiple=True)
+MAX_BATCH_SIZE = 1024
+HEADINGS = ("Work", "Precision", "Batch", "Seconds: median (range)", "Real-time factor", "Peak memory")
+
+
+def _cells(row: "Row") -> list[str]:
+    work = "Training step" if row.work == "train" else f"Converting {row.audio_seconds:g} s"
+    if row.range_seconds is None:
+        return [work, row.precision, str(row.batch_size), str(row.problem), "", ""]
+    seconds = f"{row.seconds:.3g} ({row.range_seconds[0]:.3g} to {row.range_seconds[1]:.3g})"
+    figures = [seconds, f"{row.real_time_factor:.3g}", f"{row.peak_gb:.2f} GB"]
+    return [work, row.precision, str(row.batch_size), *figures]
+
+
+def _table(rows: list["Row"]) -> list[str]:
+    """In Markdown, and aligned so that it reads as well in a terminal."""
+    body = [_cells(row) for row in rows]
+    widths = [max(map(len, column)) for column in zip(HEADINGS, *body, strict=True)]
+    return [
+        "| " + " | ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True)) + " |"
+        for cells in [HEADINGS, ["-" * width for width in widths], *body]
+    ]
+
+
+def command(
+    *,
+    config: str = "40k.yaml",
+    precision: Annotated[list[Precision] | None, SEVERAL] = None,
+    batch_size: Annotated[list[int] | None, SEVERAL] = None,
+    repeats: int | None = None,
+    common: Common = DEFAULTS,
+) -> Result:
+    """Time training and conversion on this machine, and recommend settings.
+
+    It uses random weights, so nothing is downloaded. The table is ready to paste into a report.
+
+    Parameters
+    ----------
+    config
+        A YAML file or a shipped preset.
+    precision
+        One or more. By default all three on a GPU, and float32 and float16 on a CPU.
+    batch_size
+        One or more. By default 2, 4 and 8 on a GPU, and 1 and 2 on a CPU.
+    repeats
+        Timed runs of each, after one that warms up. By default 5 on a GPU, and 2 on a CPU.
+    """
+    from rvc_mlx.checkup import bench
+    from rvc_mlx.checkup.facts import machine_facts
+    from rvc_mlx.config import load_config
+    from rvc_mlx.models.device import on_gpu
+
+    if not all(1 <= size <= MAX_BATCH_SIZE for size in batch_size or []):
+        raise RvcError(f"--batch-size is out of range. Give numbers from 1 to {MAX_BATCH_SIZE}.")
+    if repeats is not None and repeats < 1:
+        raise RvcError(f"--repeats is {repeats}. Give 1 or more.")
+    settings, facts, plan = (
+        load_config(config),
+        machine_facts(),
+        bench.GPU_PLAN if on_gpu() else bench.CPU_PLAN,
+    )
+    plan = bench.Plan(precision or plan.precisions, batch_size or plan.batch_sizes, repeats or plan.repeats)
+    rows = list(bench.measure(settings, plan))
+    lines = [*machine_lines(facts), "", f"With {config}:", "", *_table(rows), ""]
+    lines.append("The real-time factor is seconds of work for each second of audio. Memory is MLX's arrays.")
+    advice: dict[str, dict[str, str | int]] = {}
+    if best := bench.recommended(rows, "train"):
+        advice["train"] = {"train.batch_size": best.batch_size, "train.precision": best.precision}
+        flags = " ".join(f"--set {key}={value}" for key, value in advice["train"].items())
+        lines.append(f"Recommended for train: {flags}")
+    if best := bench.recommended(rows, "infer"):
+        advice["infer"] = {"precision": best.precision}
+        lines.append(f"Recommended for infer: --precision {best.precision}")
+    error = None
+    if any(row.problem == bench.NOT_FINITE for row in rows):
+        error = "Some work gave NaN or infinite values. Avoid that precision, and run `rvc-mlx doctor`."
+    elif "train" not in advice:
+        error = "No training step fitted in memory. Close other programs, or give a smaller --batch-size."
+    fields = facts | {"config": config, "rows": [asdict(row) for row in rows], "recommended": advice}
+    return Result("\n".join(lines), fields, error)

@@ -1,0 +1,117 @@
+"""The self-check passes here, and fails, naming the operation, when a fault is planted."""
+
+import socket
+
+import mlx.core as mx
+import pytest
+
+from rvc_mlx.checkup import probes, selfcheck, step_probe
+from rvc_mlx.models import conv, conv_cpu, spectrogram
+from rvc_mlx.training import losses
+
+
+@pytest.fixture
+def only(monkeypatch):
+    """Keep the probes whose names hold one of these words."""
+
+    def choose(*words):
+        chosen = [probe for probe in selfcheck.all_probes() if any(word in probe.name for word in words)]
+        monkeypatch.setattr(selfcheck, "all_probes", lambda: chosen)
+
+    return choose
+
+
+def with_gradient(function, change):
+    """`function`, with the right output, but the gradient of its first argument passed through `change`."""
+    tap = mx.custom_function(lambda x: x)
+    tap.vjp(lambda _x, cotangent, _y: change(cotangent))
+    return lambda x, *rest, **options: function(tap(x), *rest, **options)
+
+
+def failures(outcome):
+    return {
+        check["operation"]: " ".join(check["faults"]) for check in outcome.json["checks"] if check["faults"]
+    }
+
+
+@pytest.mark.slow
+def test_this_machine_passes_with_room_to_spare(cli):
+    outcome = cli("doctor", "--json")
+    checks = outcome.json["checks"]
+    assert outcome.code == 0 and len(checks) == 2 * (len(probes.operations()) + 1)
+    assert all(0 < check["error"] < check["tolerance"] / 2 for check in checks)
+
+
+def test_it_describes_the_machine_and_its_files_with_no_network(cli, only, tmp_path, monkeypatch):
+    only("1-tap")
+    monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("doctor used the network"))
+    (tmp_path / "weights" / "base").mkdir(parents=True)
+    (tmp_path / "weights" / "base" / "rmvpe.pt").touch()
+    shown, facts = cli("doctor"), cli("doctor", "--json").json
+    assert facts["versions"]["mlx"] == mx.__version__ and facts["memory_gb"] > 1
+    assert facts["pretrained"]["rmvpe"].endswith("rmvpe.pt") and facts["pretrained"]["spin"] is None
+    assert shown.code == 0 and all(facts[key] in shown.out for key in ("device", "blas", "system"))
+
+
+def test_one_wrong_row_of_a_grouped_input_gradient_is_named(cli, only, monkeypatch):
+    """As in a fault that Metal once had."""
+    only("grouped", "short plain")
+    faulty, real = (
+        with_gradient(conv.convolve_builtin, lambda back: back.at[0, 20].multiply(0)),
+        conv.convolve_builtin,
+    )
+    monkeypatch.setattr(conv, "convolve_builtin", lambda *given: (faulty if given[-1] > 1 else real)(*given))
+    outcome = cli("doctor", "--json")
+    ((name, fault),) = failures(outcome).items()
+    assert name == "grouped strided convolution" and fault.startswith("input gradient is off")
+    assert outcome.code == 1 and name in outcome.err and "weight" not in fault
+
+
+def test_a_fault_in_the_cpus_form_is_named(cli, only, monkeypatch):
+    only("long dilated")
+    real = conv_cpu._weight_gradient
+    monkeypatch.setattr(conv_cpu, "_weight_gradient", lambda *given: 1.001 * real(*given))
+    assert failures(cli("doctor", "--json"))["long dilated convolution"].startswith("weight gradient is off")
+
+
+def test_nan_is_a_failure(cli, only, monkeypatch):
+    only("STFT of 1024")
+    monkeypatch.setattr(
+        spectrogram, "frames_of", lambda *given, real=spectrogram.frames_of: real(*given) * mx.nan
+    )
+    outcome = cli("doctor", "--json")
+    assert (
+        "NaN" not in outcome.out and "output is misshapen or not finite" in failures(outcome)["STFT of 1024"]
+    )
+
+
+def test_a_kernel_that_does_not_run_is_named_and_the_rest_is_still_checked(cli, only, monkeypatch):
+    def refuse(*_, **__):
+        raise RuntimeError("[metal::Device] Unable to load kernel")
+
+    only("2×2", "STFT of 1024")
+    monkeypatch.setattr(mx, "conv2d", refuse)
+    outcome = cli("doctor")
+    assert outcome.code == 1 and "2×2 image convolution" in outcome.err and "Unable to load" in outcome.err
+    assert "ok      STFT of 1024" in outcome.out
+
+
+@pytest.mark.slow
+def test_a_wrong_gradient_inside_the_step_is_traced_to_its_part(cli, only, monkeypatch):
+    only(step_probe.SmallStep.name)
+    real = losses.kl_divergence
+    monkeypatch.setattr(
+        losses,
+        "kl_divergence",
+        lambda latents, *rest: real(latents._replace(prior_mean=mx.stop_gradient(latents.prior_mean)), *rest),
+    )
+    fault = failures(cli("doctor", "--json"))["training step"]
+    assert fault.startswith("prior encoder's gradient is off") and fault.count("is off") == 1
+
+
+def test_on_a_gpu_it_is_compared_with_the_cpu(only, monkeypatch):
+    only("long plain")
+    monkeypatch.setattr(selfcheck, "on_gpu", lambda: True)
+    checks = selfcheck.self_check()
+    assert [check.comparison for check in checks] == ["GPU against CPU", "CPU against NumPy"]
+    assert not any(check.faults for check in checks)
