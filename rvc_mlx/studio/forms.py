@@ -85,7 +85,7 @@ def conversion_fields() -> dict[str, dict[str, Any]]:
     """JSON Schema by name, for the page's form and for the API's description."""
     fields = _fields(ConvertOptions) | _fields(Output)
     del fields["f0_file"]
-    fields["f0"] |= {"enum": list(TRACKERS), "description": "Pitch tracker. swiftf0 needs no download."}
+    fields["f0"] |= {"enum": list(TRACKERS), "description": "The pitch tracker; swiftf0 needs no download."}
     return fields
 
 

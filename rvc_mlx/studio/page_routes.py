@@ -125,6 +125,12 @@ def export(studio: TheStudio, voice: Text) -> Job:
     return studio.worker.start(studio.worker.reserve(), job)
 
 
+@router.get("/voice-file")
+def voice_file(studio: TheStudio, voice: str) -> Any:
+    path = studio.shelf.path(voice)
+    return _existing(path, filename=path.name)
+
+
 @router.post("/blend")
 def blend(
     studio: TheStudio, first: Text, second: Text, ratio: Annotated[float, Body()], name: NewName = None

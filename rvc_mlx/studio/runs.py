@@ -85,6 +85,7 @@ class Runs:
             "error": error and shown(error, self._workspace.root),
             "fallbacks": [shown(text, self._workspace.root) for text in now.fallbacks],
             "progress": order and order.progress,
+            "options": order.model_dump(include=set(Training.model_fields)) if order else {},
             "notices": order.notices if order else [],
         }
 
@@ -128,11 +129,8 @@ class Runs:
         return run.name
 
     def resume(self, name: str, training: Training) -> None:
-        """A run that never began to train is tried again as it was ordered, but for what is given."""
-        run, desk = self.find(name)
-        if not run.config.is_file() and (order := desk.read()):
-            earlier = {"config": order.config, "max_steps": order.max_steps}
-            training = Training(**earlier | training.model_dump(exclude_unset=True))
+        """One that has begun to train keeps its config."""
+        _, desk = self.find(name)
         with self._starting:
             self._check_idle()
             self._launch(desk, training)
@@ -173,6 +171,7 @@ class Runs:
         """It saves a checkpoint after the step in hand."""
         if (process := self._holder(*self.find(name))) is None:
             raise Conflict(f"{name} is not training on this machine, so the studio can't stop it.")
-        self._stopping[name] = process
-        with suppress(ProcessLookupError):
-            os.kill(process, signal.SIGTERM)
+        if self._stopping.get(name) != process:  # A second signal could cut short its tidying up.
+            self._stopping[name] = process
+            with suppress(ProcessLookupError):
+                os.kill(process, signal.SIGTERM)

@@ -39,6 +39,8 @@ class Listed(BaseModel):
 
 class Described(Listed):
     details: list[tuple[str, str]] = []
+    is_npz: bool = False
+    """Its one file holds all of it."""
 
 
 @dataclass
@@ -58,10 +60,12 @@ def _stamp(path: Path) -> Stamp:
         return ()
 
 
-def _details(facts: Facts) -> list[tuple[str, str]]:
+def _details(facts: Facts, root: Path) -> list[tuple[str, str]]:
     rows = labelled({key: value for key, value in facts.items() if key not in ("name", "kind", "problem")})
-    rows += [(f"Origin: {key:.24}", str(value)) for key, value in facts.get("origin", {}).items()]
-    return [(events.printable(label), events.printable(text[:2000])) for label, text in rows]
+    for key, value in facts.get("origin", {}).items():
+        if text := "; ".join(map(str, value)) if isinstance(value, list) else str(value):
+            rows.append((f"Origin: {key.replace('_', ' '):.24}", text))
+    return [(events.printable(label), shown(text[:2000], root)) for label, text in rows]
 
 
 class Shelf:
@@ -110,7 +114,9 @@ class Shelf:
                     facts = describe(path)
                 if "encoder_layer" not in facts:  # Not a voice that we can run: loading it says why.
                     load_voice(path)
-                described = Described.model_validate(facts | {"name": name, "details": _details(facts)})
+                details = _details(facts, self._workspace.root)
+                described = Described.model_validate(facts | {"name": name, "details": details})
+                described.is_npz = path.is_file() and path.suffix == ".npz"
                 described.speaker_names = list(map(events.printable, described.speaker_names))
             except Exception as error:  # One bad file must not hide the others.
                 described = Described(name=name, problem=shown(explain(error), self._workspace.root))

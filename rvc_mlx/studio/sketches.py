@@ -60,9 +60,9 @@ def playable(folder: Path) -> Path:
 def sketch(recording: Path, folder: Path) -> Path:
     """The JSON file of the drawings, made once and kept under `folder`."""
     path = playable(folder).with_name("drawings.json")
+    if path.exists():  # Playing one take must not wait for another to be drawn.
+        return path
     with _one_at_a_time, events.listen(lambda event: None):  # Converting it reports any damage.
-        if path.exists():
-            return path
         reader = AudioReader(recording)
         rate = reader.facts.sample_rate
         with Spool(reader.blocks()) as own, Spool(resample_blocks(own.blocks(), rate, RATE)) as signal:

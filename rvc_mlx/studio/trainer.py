@@ -7,6 +7,7 @@ of how it is going in the same file.
 import signal
 import sys
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -122,7 +123,8 @@ def carry_out(desk: Desk) -> int:
         same_stage = isinstance(event, events.Progress) and before and before.stage == event.stage
         if not same_stage or time.monotonic() - written_at >= WRITE_EVERY_SECONDS:
             written_at = time.monotonic()
-            desk.write(order)
+            with suppress(RvcError):  # A full disk is for training to meet, which knows what to save.
+                desk.write(order)
 
     order.state = "running"
     try:

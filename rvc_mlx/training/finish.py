@@ -35,8 +35,8 @@ def update_record(run: Run, **fields: Any) -> None:
 
 def record_standing(job: Job) -> None:
     """For those who follow the run from another process."""
-    standing = job.state.standing
-    update_record(job.run, best_step=standing.best and standing.best.step, trend=standing.trend)
+    best, trend = job.state.standing.best, job.state.standing.trend
+    update_record(job.run, best_step=best and best.step, best_score=best and best.marks.score, trend=trend)
 
 
 def wrote_voice(run: Run, path: Path) -> bool:

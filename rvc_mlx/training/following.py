@@ -108,7 +108,9 @@ def failure(run: Run) -> str:
 def scores(run: Run) -> dict[int, float]:
     """Of 100, by step."""
     rows = zip(*_line(_table(run.validation), "score"), strict=True)
-    return {int(step): float(score) for step, score in rows if np.isfinite([step, score]).all()}
+    found = {int(step): float(score) for step, score in rows if np.isfinite([step, score]).all()}
+    record = finish.read_record(run)  # A checkpoint that was scored after it was saved has no row.
+    return found | ({record["best_step"]: record["best_score"]} if record.get("best_score") else {})
 
 
 def curves(run: Run) -> list[Curve]:

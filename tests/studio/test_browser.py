@@ -121,6 +121,7 @@ def test_importing_recording_comparing_and_failing(page, playwright, client, voi
     with page.expect_download() as download:
         card.get_by_role("button", name="Export for RVC").click()
     assert download.value.suggested_filename.endswith(".zip")
+    assert page.get_by_label("First").input_value() != page.get_by_label("Second").input_value()
     page.get_by_label("Name", exact=True).fill("mix")
     page.get_by_role("button", name="Blend").click()
     expect(page.get_by_role("article", name="mix")).to_be_visible()
@@ -135,7 +136,7 @@ def test_importing_recording_comparing_and_failing(page, playwright, client, voi
     expect(page.get_by_alt_text("Spectrogram of Recording")).to_have_count(1)
     page.get_by_role("checkbox", name=MARKUP).check()
     page.locator(".convert").get_by_text("More options").click()
-    page.get_by_label("Pitch tracker").select_option("swiftf0")
+    page.get_by_label("Tracker").select_option("swiftf0")
     page.get_by_role("button", name="Convert 2 takes").click()
     expect(page.get_by_alt_text("Spectrogram of Recording")).to_have_count(3)
     expect(page.locator(".lane", has_text="records none of its own")).to_contain_text(MARKUP)

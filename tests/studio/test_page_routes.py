@@ -24,7 +24,7 @@ def test_an_export_imports_again_as_a_zip_or_as_its_files(client, send, ended, w
     assert ended(client.post(f"{send({'packed.zip': packed})}/import"))["result"] == {"name": "packed"}
     for name in ("loose", "packed"):
         assert len(Voice.load(workspace.voice_path(name)).retrieval.vectors) == len(voice.retrieval.vectors)
-    assert workspace.voice_path("billy").read_bytes() == before
+    assert client.get("/page/voice-file?voice=billy").content == before
 
 
 def test_a_blend_takes_its_ratio_and_a_bad_one_writes_nothing(client, ended, workspace):

@@ -1,6 +1,6 @@
 // The Convert screen: voices and settings on one side, recordings and their takes on the other.
 
-import { button, count, fill, h, icon, problem, show } from "./dom.js";
+import { button, cautions, count, fill, h, icon, problem, show } from "./dom.js";
 import { dropzone } from "./dropzone.js";
 import { labelled, moreOptions } from "./fields.js";
 import { recordButton } from "./recorder.js";
@@ -18,7 +18,8 @@ let sources = [];
 const chosen = new Set();
 const usable = () => state.voices.filter((voice) => !voice.problem);
 const chosenVoices = () => usable().filter((voice) => chosen.has(voice.name));
-const downloads = () => sources.flatMap((source) => [...source.takes]).flatMap((take) => take.download ?? []);
+const allTakes = () => sources.flatMap((source) => [...source.takes]);
+const downloads = () => allTakes().flatMap((take) => take.download ?? []);
 
 const { pitch: pitchSchema, ...otherSchemas } = forms.conversion;
 const { minimum: min, maximum: max } = pitchSchema.anyOf.find((choice) => choice.type === "number");
@@ -26,7 +27,7 @@ const semitones = h("input", { type: "number", min, max, step: "any", value: 0, 
 const byHand = labelled("Semitones", semitones, "12 is an octave up, and −12 an octave down.");
 const options = moreOptions(otherSchemas);
 const voiceList = h("div.choices"), pitchHelp = h("div"), status = h("p.help", { role: "status" });
-const cards = h("div.stack"), trouble = h("div"), footer = h("div");
+const cards = h("div.stack"), trouble = h("div"), fallbacks = h("div.stack.tight"), footer = h("div");
 const go = h("button.primary.large", "Convert");
 const pitchChoice = ([value, label]) =>
   h("label", h("input", { type: "radio", name: "pitch", value, checked: value === "auto" }), h("span", label));
@@ -116,6 +117,8 @@ function update() {
   go.textContent = waiting > 1 ? `Convert ${count(waiting, "take")}` : "Convert";
   show(status, advice(waiting), () => advice(waiting));
   zone.classList.toggle("compact", sources.length > 0);
+  const told = [...new Set(allTakes().flatMap((take) => take.fallbacks ?? []))]; // Once, not under every take.
+  show(fallbacks, told, () => cautions(told.map((text) => ({ level: "fallback", text }))));
   show(footer, made, () => made && h("div.spread",
     h("p.help", "Takes are kept until the studio closes. Download those that you want."),
     made > 1 && button([icon("download"), `Download all ${made}`], downloadAll)));
@@ -126,7 +129,7 @@ sources = JSON.parse(sessionStorage.getItem(STORE) ?? "[]").map((saved) => new S
 cards.append(...sources.map((source) => source.card));
 watchers.push(update);
 
-export const element = h("section.columns.convert", h("h1.unseen", "Convert"), h("div.stack", zone, trouble, cards, footer), form);
+export const element = h("section.columns.convert", h("h1.unseen", "Convert"), h("div.stack", zone, trouble, cards, fallbacks, footer), form);
 
 export function open(voice) {
   if (voice) {

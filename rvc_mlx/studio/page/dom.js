@@ -63,7 +63,10 @@ export const problem = (text) => text && h("p.note.error", { role: "alert" }, te
 
 export const empty = (title, ...words) => h("div.empty", icon("wave"), h("h2", title), h("p.soft", words));
 
-export const facts = (rows) => h("dl.facts", rows.map(([label, text]) => h("div", h("dt", label), h("dd", text))));
+const LONG_FACT = 80;
+
+export const facts = (rows) =>
+  h("dl.facts", rows.map(([label, text]) => h(text.length > LONG_FACT ? "div.long" : "div", h("dt", label), h("dd", text))));
 
 /** The warnings and fallbacks among a job's notices. */
 export const cautions = (notices) =>
@@ -93,6 +96,8 @@ export function meter(action) {
     else bar.removeAttribute("value");
   };
   const follow = ({ state, progress }, doing) =>
-    set(state === "queued" ? "Waiting its turn" : (progress?.stage.replace(/, seconds$/, "") ?? doing), progress?.done, progress?.total);
+    state === "queued"
+      ? set("Waiting its turn", 0, 1, "")
+      : set(progress?.stage.replace(/, seconds$/, "") ?? doing, progress?.done, progress?.total);
   return { element, set, follow };
 }

@@ -2,7 +2,7 @@
 
 import { button, h } from "./dom.js";
 
-const TITLES = { rms_mix: "Loudness mix", f0: "Pitch tracker", snap: "Snap to a scale", silence_db: "Silence, dB", config: "Recipe" };
+const TITLES = { rms_mix: "Loudness mix", f0: "Tracker", snap: "Snap to a scale", silence_db: "Silence, dB", config: "Recipe" };
 let made = 0;
 
 export const titleOf = (name) => TITLES[name] ?? name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
@@ -26,7 +26,7 @@ function control(schema, suggestions) {
   return h("input", { type: "text", autocomplete: "off", spellcheck: "false", list: suggestions.id });
 }
 
-function field(name, schema) {
+function field(name, schema, initial) {
   const words = (schema.anyOf ?? []).flatMap((choice) => choice.enum ?? []);
   const suggestions = h("datalist", { id: `suggestions-${++made}` }, words.map((value) => h("option", { value })));
   const input = control(schema, suggestions), figure = input.type === "range" && h("span.soft");
@@ -42,14 +42,15 @@ function field(name, schema) {
   };
   input.oninput = showFigure;
   reset();
+  if (initial) input.value = initial;
   const element = labelled(titleOf(name), input, schema.description.replaceAll("\n", " "), figure);
   element.append(suggestions);
   return { element, reset, changed };
 }
 
 /** Fields folded away. `values()` gives those that differ from their defaults. */
-export function moreOptions(schemas) {
-  const fields = Object.entries(schemas).map(([name, schema]) => field(name, schema));
+export function moreOptions(schemas, initial = {}) {
+  const fields = Object.entries(schemas).map(([name, schema]) => field(name, schema, initial[name]));
   const values = () => Object.fromEntries(fields.flatMap((each) => each.changed()));
   const tally = h("span.soft");
   const recount = () => {
@@ -60,6 +61,7 @@ export function moreOptions(schemas) {
     fields.forEach((each) => each.reset());
     recount();
   };
+  recount();
   const body = h("div.stack", fields.map((each) => each.element), h("div", button("Reset to defaults", reset)));
   return { element: h("details", { oninput: recount }, h("summary", "More options", tally), body), values, reset };
 }

@@ -62,7 +62,7 @@ export class Versions {
     const plots = h("div.plots",
       h("div.wave", stretched(`0 -1 ${peaks.length} 2`, `M${upper.join("L")}L${lower.reverse().join("L")}z`)),
       h("img", { src: drawings.spectrogram, alt: `Spectrogram of ${name}` }),
-      h("div.pitch", pitch, h("span", voiced.length ? `Pitch, median ${Math.round(share(0.5))} Hz` : "No pitch")),
+      h("div.pitch", pitch),
       cursor, seek);
     const lane = {
       audio, pitch, columns: pitches.length, ends: voiced.length ? [share(0.02), share(0.98)].map(note) : [],
@@ -75,7 +75,7 @@ export class Versions {
     this.#lanes.add(lane);
     lane.move();
     this.#sharePitchScale();
-    return { toggle, plots };
+    return { toggle, plots, medianHz: share(0.5) };
   }
 
   /** On one scale, a shift shows as a shift. */

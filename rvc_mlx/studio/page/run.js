@@ -63,6 +63,7 @@ const chart = (markup) => new DOMParser().parseFromString(markup, "text/html").q
 export function runView(name) {
   const address = path`/page/runs/${name}`;
   const [state, origin, status, trouble, notes, curves, log] = Array.from({ length: 7 }, () => h("div"));
+  state.role = "status";
   const onProblem = (text) => fill(trouble, problem(text));
   const send = async (verb, options) => {
     onProblem(null);
@@ -90,7 +91,7 @@ export function runView(name) {
     if (run.state === "finished") {
       return [h("div.row", h("a.button.primary", { href: path`#convert/${name}` }, "Convert with this voice")), further(run)];
     }
-    const options = !run.begun && moreOptions(forms.training);
+    const options = !run.begun && moreOptions(forms.training, run.options);
     const label = run.state === "prepared" ? "Train" : run.saved_step ? "Resume" : "Try again";
     return [
       h("div.row",

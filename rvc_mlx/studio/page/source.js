@@ -15,7 +15,8 @@ const uploading = inTurn(), converting = inTurn();
 function settingsOf({ options: { pitch, ...others }, unmatched }, result) {
   const shift = result?.pitch ?? Number(pitch);
   const made = shift ? `${shift > 0 ? "+" : "−"}${+Math.abs(shift).toFixed(1)} semitones` : "same pitch";
-  const words = Number.isNaN(shift) ? "automatic pitch" : unmatched ? `${made}, as the voice records none of its own` : made;
+  const asked = pitch === "auto" ? "automatic pitch" : "keeping the key";
+  const words = Number.isNaN(shift) ? asked : unmatched ? `${made}, as the voice records none of its own` : made;
   return [words, ...Object.entries(others).map(([name, value]) => `${titleOf(name).toLowerCase()} ${value}`)].join(" · ");
 }
 
@@ -24,20 +25,22 @@ class Row {
   stop = new AbortController();
   control = h("span.slot");
   detail = h("span.soft");
+  pitch = h("span.soft.median");
   actions = h("div.row");
   body = h("div");
   notes = h("div.stack.tight");
   bar = meter();
 
   constructor(style, title) {
-    const heading = h("div.title", h("b", title), this.detail);
+    const heading = h("div.title", h("b", title), this.detail, this.pitch);
     this.element = h(`div.lane.${style}`, h("div.head", this.control, heading, this.actions), this.body, this.notes);
     fill(this.body, this.bar.element);
   }
 
   async draw(versions, address, name) {
     const drawings = await ask("GET", `${address}/drawings`);
-    const { toggle, plots } = versions.lane(`${address}/sound`, name, drawings, (text) => fill(this.notes, problem(text)));
+    const { toggle, plots, medianHz } = versions.lane(`${address}/sound`, name, drawings, (text) => fill(this.notes, problem(text)));
+    this.pitch.textContent = medianHz ? `median pitch ${Math.round(medianHz)} Hz` : "no pitch";
     fill(this.control, toggle);
     fill(this.body, plots);
     return drawings;
@@ -80,7 +83,8 @@ class Take extends Row {
       this.detail.textContent = settingsOf(saved, job.result);
       this.download = h("a.button.plain", { href: path`/api/jobs/${job.id}/file`, download: true }, icon("download"), h("span", "Download"));
       fill(this.actions, this.download, remove);
-      fill(this.notes, cautions(job.notices));
+      fill(this.notes, cautions(job.notices.filter(({ level }) => level === "warning")));
+      this.fallbacks = job.notices.filter(({ level }) => level === "fallback").map(({ text }) => text);
       this.bar.set("Drawing");
       await this.draw(source.versions, path`/page/sketches/jobs/${job.id}`, `${source.name} as ${saved.voice}`);
     } catch (error) {

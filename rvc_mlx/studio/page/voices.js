@@ -1,6 +1,6 @@
 // The Voices screen: what the workspace has, and import, export and blend.
 
-import { button, cautions, empty, facts, fill, h, meter, problem, show } from "./dom.js";
+import { button, cautions, empty, facts, fill, h, icon, meter, problem, show } from "./dom.js";
 import { dropzone } from "./dropzone.js";
 import { labelled } from "./fields.js";
 import { ask, discard, path, refresh, state, upload, watchers, work } from "./server.js";
@@ -58,11 +58,12 @@ function voiceCard(voice) {
     range && `pitch ${Math.round(range.low_hz)} to ${Math.round(range.high_hz)} Hz`,
     speakers.length > 1 && `${speakers.length} speakers`,
   ];
+  const own = voice.is_npz && h("a.button.plain", { href: path`/page/voice-file?voice=${name}`, download: true, "aria-label": `Download ${name}.npz` }, icon("download"), ".npz");
   const ready = voice.sample_rate && !voice.problem;
   return h("article.card.stack.tight", { "aria-label": name },
-    h("div.spread.wrap",
+    h("div.spread.wrap.voice",
       h("div", h("h2", name), h("p.soft", brief.filter(Boolean).join(" · "))),
-      ready && h("div.row", button("Export for RVC", exportVoice), h("a.button.plain", { href: path`#convert/${name}` }, "Convert"))),
+      ready && h("div.row", own, button("Export for RVC", exportVoice), h("a.button.plain", { href: path`#convert/${name}` }, "Convert"))),
     problem(voice.problem), exported,
     voice.details.length && h("details", h("summary", "Details"), facts(voice.details)));
 }
@@ -85,6 +86,7 @@ function blender() {
     h("div.naming", labelled("Name", name), h("button.primary.large", "Blend")), outcome);
   const offer = (names) => {
     form.hidden = names.length < 2;
+    if (form.hidden) return;
     [first, second].forEach((select, place) => {
       const kept = names.includes(select.value) ? select.value : names[place];
       show(select, names, () => names.map((value) => h("option", { value, selected: value === kept }, value)));
