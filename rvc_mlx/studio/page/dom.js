@@ -95,9 +95,10 @@ export function meter(action) {
     if (total) Object.assign(bar, { max: total, value: done });
     else bar.removeAttribute("value");
   };
-  const follow = ({ state, progress }, doing) =>
-    state === "queued"
-      ? set("Waiting its turn", 0, 1, "")
-      : set(progress?.stage.replace(/, seconds$/, "") ?? doing, progress?.done, progress?.total);
+  const follow = ({ state, progress }, doing) => {
+    if (state === "queued") set("Waiting its turn", 0, 1, "");
+    else if (!progress || progress.done === progress.total) set(doing); // The next stage has yet to report.
+    else set(progress.stage.replace(/, seconds$/, ""), progress.done, progress.total);
+  };
   return { element, set, follow };
 }

@@ -106,7 +106,7 @@ export function runView(name) {
     const left = run.seconds_left === null ? "" : timeLeft(run.seconds_left);
     if (run.stopping) bar.set("Saving and stopping");
     else if (stepping) bar.set(`Step ${number(run.step)} of ${number(run.last_step)}`, run.step, run.last_step, left);
-    else bar.follow(run, "Starting");
+    else bar.follow(run, "Working");
     stop.disabled = run.stopping;
     trend.textContent = `${stepping ? (run.trend ?? "") : ""} Training goes on if you close this page.`;
   }
