@@ -1,22 +1,33 @@
 """Plain attention for inference, in memory that grows with the length and not with its square."""
 
+import math
+
 import mlx.core as mx
 import numpy as np
 
 from rvc_mlx.models import conv
 
 BLOCK_SCORES = 1 << 19  # 2 MB, which stays in the processor's cache between passes.
+SAFE_SUMS = (1e-25, 1e25)  # Well inside float32, whatever the values.
+
+
+def _weights(query: np.ndarray, key: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The softmax's numerators (Q, K) and their sums (Q, 1). The scores are powers of 2."""
+    scores, ones = query @ key.T, np.ones((len(key), 1), np.float32)
+    sums = np.exp2(scores, out=scores) @ ones
+    if not (SAFE_SUMS[0] < sums.min() and sums.max() < SAFE_SUMS[1]):
+        # Only then is it worth two more passes to take each row's largest score away.
+        scores = query @ key.T
+        sums = np.exp2(scores - scores.max(axis=1, keepdims=True), out=scores) @ ones
+    return scores, sums
 
 
 def _attend_in_numpy(query: np.ndarray, key: np.ndarray, value: np.ndarray) -> np.ndarray:
     """One head, each (T, D), with the scale already in `query`."""
-    heard = np.empty_like(query)
-    rows = max(BLOCK_SCORES // len(key), 1)
+    heard, rows = np.empty_like(query), max(BLOCK_SCORES // len(key), 1)
     for first in range(0, len(query), rows):
-        scores = query[first : first + rows] @ key.T
-        scores -= scores.max(axis=1, keepdims=True)
-        np.exp(scores, out=scores)
-        heard[first : first + rows] = scores @ value / scores.sum(axis=1, keepdims=True)
+        weights, sums = _weights(query[first : first + rows], key)
+        heard[first : first + rows] = weights @ value / sums
     return heard
 
 
@@ -32,7 +43,10 @@ def attend(query: mx.array, key: mx.array, value: mx.array, first_key: int = 0) 
             query[None], key[None], value[None], scale=scale, mask=mask
         )[0]
     # The CPU has no fused kernel: MLX would hold every score, and take their exponentials one at a time.
-    parts = [mx.contiguous(part) for part in (query * scale, key[:, first_key:], value[:, first_key:])]
+    parts = [
+        mx.contiguous(part)
+        for part in (query * (scale / math.log(2)), key[:, first_key:], value[:, first_key:])
+    ]
     mx.eval(parts)
     with np.errstate(all="ignore"):  # Callers check the result, and say which file is at fault.
         heads = [_attend_in_numpy(*head) for head in zip(*map(np.asarray, parts), strict=True)]

@@ -4,15 +4,14 @@ One clip at a time, with no batch axis: the first layer normalises over time, so
 change every frame. The convolutions are matrix products, which are quick on both devices.
 """
 
-import functools
 from dataclasses import dataclass
 
 import mlx.core as mx
 import numpy as np
 from mlx import nn
 
-from rvc_mlx.models import conv
 from rvc_mlx.models.attention import attend
+from rvc_mlx.models.gelu import gelu
 
 KERNELS = (10, 3, 3, 3, 3, 2, 2)
 STRIDES = (5, 2, 2, 2, 2, 2, 2)
@@ -22,16 +21,6 @@ EPSILON = 1e-5
 # The first layer holds 6.5 MB for each second of audio, so the front end runs a block at a time.
 BLOCK_FRAMES = 200
 TAPS_PER_PRODUCT = 16
-
-# erf(z) is z·P(z²)/Q(z²) to float32's precision on [-4, 4], and ±1 beyond. Highest power first.
-_ERF_P = (
-    -2.72614225801306e-10, 2.77068142495902e-08, -2.10102402082508e-06, -5.69250639462346e-05,
-    -7.34990630326855e-04, -2.95459980854025e-03, -1.60960333262415e-02,
-)  # fmt: skip
-_ERF_Q = (
-    -1.45660718464996e-05, -2.13374055278905e-04, -1.68282697438203e-03, -7.37332916720468e-03,
-    -1.42647390514189e-02,
-)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -47,22 +36,6 @@ class EncoderShape:
     position_taps: int = 128
     position_groups: int = 16
     projected_width: int | None = None
-
-
-def _polynomial(coefficients: tuple[float, ...], x: mx.array) -> mx.array:
-    return functools.reduce(lambda total, c: total * x + c, coefficients[1:], mx.array(coefficients[0]))
-
-
-@functools.partial(mx.compile, shapeless=True)
-def _rational_gelu(x: mx.array) -> mx.array:
-    z = mx.clip(x * 0.5**0.5, -4, 4)
-    square = z * z
-    return 0.5 * x * (1 + z * _polynomial(_ERF_P, square) / _polynomial(_ERF_Q, square))
-
-
-def gelu(x: mx.array) -> mx.array:
-    """The exact GELU. On the CPU, MLX's own erf would take longer than all the encoder's matrix products."""
-    return nn.gelu(x) if conv.uses_builtin_kernels() else _rational_gelu(x)
 
 
 def _windows(x: mx.array, taps: int, stride: int) -> mx.array:

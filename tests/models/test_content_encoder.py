@@ -31,8 +31,11 @@ def test_contentvec_matches_the_golden_features():
     np.testing.assert_allclose(network(expected["audio"]), expected["v1"][0], 0, 2e-4)
 
 
-def test_attention_in_blocks_equals_the_fused_form(monkeypatch):
-    parts = [mx.array(part) for part in 4 * np.random.default_rng(0).normal(size=(3, 2, 45, 8))]
+@pytest.mark.parametrize("offset", [0, 200, -200], ids=["plain", "overflowing", "vanishing"])
+def test_attention_in_blocks_equals_the_fused_form(offset, monkeypatch):
+    parts = np.random.default_rng(0).normal(size=(3, 2, 45, 8))
+    parts[0, :, 10, 0], parts[1, :, :, 0] = offset, 3  # Moves all the scores of one query.
+    parts = [mx.array(part) for part in parts]
     monkeypatch.setattr(attention, "BLOCK_SCORES", 7 * 45)
     monkeypatch.setattr(conv, "uses_builtin_kernels", lambda: False)
     in_blocks = attention.attend(*parts)
