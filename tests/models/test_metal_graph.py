@@ -1,0 +1,253 @@
+"""What Metal will be given, read from the real graphs at full size. Nothing here is evaluated."""
+
+from collections import Counter
+from contextlib import contextmanager
+from functools import cache, partial
+
+import mlx.core as mx
+import numpy as np
+import pytest
+from mlx import nn
+
+from rvc_mlx.config import load_config
+from rvc_mlx.conversion.chunks import Chunking
+from rvc_mlx.models import activations, conv, fcpe, rmvpe
+from rvc_mlx.models.content_encoder import ContentEncoder, EncoderShape
+from rvc_mlx.models.synthesizer import DECODE_WINDOW_FRAMES, Synthesizer
+from rvc_mlx.models.weights import flatten
+from rvc_mlx.training.batches import Clip, assemble, to_device
+from rvc_mlx.training.learner import bind
+from rvc_mlx.training.state import random_learners
+from rvc_mlx.training.step import Controls, Stepper
+from tests.conftest import unavailable
+from tests.support.graph import kernels, operations, route
+
+MAX_BYTES = 256e6
+MAX_ARGUMENTS = 28
+FLOOR_FLOP = 1420e9
+CONTROLS = Controls(mx.array(1e-4), mx.array(1e-4), mx.array(1.0))
+CHUNKING = Chunking()
+LONGEST_CHUNK = CHUNKING.spacing + 2 * (CHUNKING.search + CHUNKING.context) + CHUNKING.multiple
+
+
+@contextmanager
+def metals_forms(*, readable):
+    """MLX can't export a custom gradient. The only one on Metal is leaky ReLU's, which is elementwise."""
+    with pytest.MonkeyPatch.context() as patch, conv.builtin_kernels():
+        if readable:
+            patch.setattr(activations, "_leaky_relu", lambda slope: partial(activations._leaky, slope))
+            patch.setattr(mx, "eval", lambda *_: None)
+        yield
+
+
+def batch_of(config, size, frames):
+    wave = np.zeros(frames * config.audio.hop_samples, np.float32)
+    clip = Clip(wave, np.zeros((frames, config.model.content_width)), np.zeros(frames), 0)
+    return to_device(
+        assemble([clip] * size, [np.random.default_rng(0)] * size, frames, size * frames, config)
+    )
+
+
+def step(stepper, learners, batch):
+    learners = dict(learners)
+    return stepper(learners, [batch], CONTROLS, "discriminator" in learners), learners
+
+
+@cache
+def step_graph(preset="40k", size=4, frames=368, precision="float32"):
+    config = load_config(preset, {"train.precision": precision})
+    with metals_forms(readable=True):
+        stepper = Stepper(config, compiled=False)
+        return operations(partial(step, stepper), random_learners(config), batch_of(config, size, frames))
+
+
+def convolutions(graph):
+    return [op for op in graph if op.name == "Convolution"]
+
+
+def faults(graph):
+    """Everything in `graph` that Metal would refuse, or run slowly, or spend much memory on."""
+    found = set()
+    for op in graph:
+        if any(value.dtype == mx.float64 for value in op.inputs + op.outputs):
+            found.add("float64")
+        if op.largest_bytes > MAX_BYTES:
+            found.add("large temporary")
+    for op in convolutions(graph):
+        if max(op.input_dilation) > 1:
+            found.add("input dilation")
+        if route(op) != "implicit":
+            found.add(route(op))
+        # With groups, MLX takes a weight gradient in no other way.
+        if op.is_batch_as_channels and op.groups == 1:
+            found.add("batch as channels")
+    return found
+
+
+@pytest.mark.parametrize(
+    ("layer", "shapes", "expected"),
+    [
+        (
+            partial(mx.conv1d, stride=40),
+            [(1, 12800, 1), (256, 80, 1)],
+            {"input dilation", "unfold", "large temporary"},
+        ),
+        (partial(mx.conv1d, dilation=3), [(4, 12800, 32), (32, 7, 32)], {"batch as channels"}),
+        (mx.conv1d, [(4, 321, 40), (256, 2, 40)], {"unfold"}),
+        (lambda x, w: (x.astype(mx.float64, mx.cpu) + 0).astype(mx.float32) * w, [(3,), (3,)], {"float64"}),
+    ],
+)
+def test_layers_written_the_obvious_way_are_found_out(layer, shapes, expected):
+    with mx.stream(mx.cpu):
+        assert (
+            faults(operations(mx.grad(lambda *x: layer(*x).sum(), (0, 1)), *map(mx.zeros, shapes)))
+            == expected
+        )
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        (),
+        ("quick", 8, 64),
+        *(
+            pytest.param(settings, marks=pytest.mark.slow)
+            for settings in [("32k", 4, 400), ("48k", 4, 400), ("40k", 8, 400, "float16"), ("small", 8, 96)]
+        ),
+    ],
+    ids=str,
+)
+def test_the_step_stays_on_the_fast_paths(settings):
+    graph = step_graph(*settings)
+    assert convolutions(graph) and not faults(graph)
+
+
+def test_the_steps_arithmetic_is_near_the_floor():
+    assert 0.95 * FLOOR_FLOP < sum(op.flop for op in step_graph()) < 1.1 * FLOOR_FLOP
+
+
+def test_the_weight_gradients_with_no_rewrite_are_the_four_grouped_ones_and_small():
+    left = [op for op in convolutions(step_graph()) if op.is_batch_as_channels]
+    assert sorted(op.groups for op in left) == [4, 16, 64, 256]
+    assert sum(op.flop for op in left) < 0.002 * FLOOR_FLOP
+
+
+@pytest.mark.slow
+def test_no_operation_is_built_for_each_clip_or_frame():
+    few, many = (Counter(op.name for op in graph) for graph in (step_graph("40k", 2, 92), step_graph()))
+    assert few == many
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        pytest.param(
+            {"train.precision": "float16", "train.mel_loss": "multiscale_mel"}, marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_no_fused_kernel_has_too_many_arguments(settings):
+    config = load_config("40k", settings)
+    with metals_forms(readable=False):
+        result = step(Stepper(config), random_learners(config), batch_of(config, 4, 368))
+    fused = [arguments for name, arguments in kernels(result) if name.startswith("Compiled")]
+    if not fused:
+        unavailable("MLX fuses nothing without g++")
+    assert max(fused) <= MAX_ARGUMENTS
+
+
+def test_a_wide_sum_is_seen_to_have_many_arguments():
+    def tree(terms):
+        return terms[0] if len(terms) == 1 else tree(terms[::2]) + tree(terms[1::2])
+
+    result = mx.compile(tree)([mx.array([float(number)]) for number in range(16)])
+    if len(found := kernels(result)) > 1:
+        unavailable("MLX fuses nothing without g++")
+    assert found[0][1] == 17
+
+
+def network_graph(network, function, *arguments):
+    def call(weights, *rest):
+        bind(network, weights)
+        return function(*rest)
+
+    with metals_forms(readable=True):
+        return operations(call, flatten(network.parameters()), *arguments)
+
+
+def synthesis_graph(preset, frames, precision="float32"):
+    """The encoders over `frames`, and the decoder over one window of them."""
+    model, dtype = load_config(preset).model, getattr(mx, precision)
+    network, window = Synthesizer(model), min(frames, DECODE_WINDOW_FRAMES)
+    with metals_forms(readable=True):
+        network.fold_weight_norm(precision)
+
+    def synthesize(content, f0_hz, noise, speaker):
+        latent = network.predict(
+            content, f0_hz.astype(mx.int32), mx.ones((1, frames, 1), dtype), speaker, noise
+        )
+        excited = network.decoder.excite(f0_hz[:, :window], mx.zeros((1, window * model.hop_samples)))
+        return network.decoder.render(latent[:, :window], excited, speaker)
+
+    inputs = [mx.zeros((1, frames, *width)) for width in [(768,), (), (model.latent_width,)]]
+    return network_graph(network, synthesize, *inputs, mx.zeros((1, 1, model.speaker_width), dtype))
+
+
+@pytest.mark.parametrize("preset", ["32k", "40k", "48k", "quick"])
+def test_synthesis_stays_on_the_fast_paths_with_weight_norm_folded(preset):
+    graph = synthesis_graph(preset, LONGEST_CHUNK)
+    assert convolutions(graph) and not faults(graph)
+    assert not [op for op in graph if op.name == "Square" and op.inputs[0].shape[0] > 1]
+
+
+def test_synthesis_builds_no_operation_for_each_frame():
+    assert len(synthesis_graph("40k", 100)) == len(synthesis_graph("40k", 500))
+
+
+def test_the_priors_attention_takes_memory_in_proportion_to_the_length():
+    short, long = (
+        max(op.largest_bytes for op in synthesis_graph("40k", frames) if op.name == "Softmax")
+        for frames in (1000, 3000)
+    )
+    assert long == 3 * short
+
+
+def test_half_precision_reaches_the_arithmetic_and_casts_no_weight():
+    graph = synthesis_graph("40k", 500, "float16")
+    in_half = sum(op.flop for op in graph if op.outputs[0].dtype == mx.float16)
+    assert in_half > 0.99 * sum(op.flop for op in graph)
+    assert not [
+        op
+        for op in graph
+        if op.name == "AsType" and len(op.inputs[0].shape) == 3 and op.inputs[0].shape[0] > 1
+    ]
+
+
+def test_the_content_encoder_uses_fused_attention(monkeypatch):
+    """On a CPU, MLX spells fused attention out, so the calls are watched instead."""
+    asked = []
+    monkeypatch.setattr(
+        mx.fast, "scaled_dot_product_attention", lambda query, *_, **__: asked.append(query.shape) or query
+    )
+    network, samples = ContentEncoder(EncoderShape()), np.zeros(LONGEST_CHUNK * 160, np.float32)
+    monkeypatch.setattr(nn, "gelu", mx.erf)  # MLX's is compiled, which can't be exported either,
+    monkeypatch.setattr(mx, "contiguous", lambda x: x.flatten().reshape(x.shape))  # nor can this.
+    with metals_forms(readable=True):
+        graph = operations(lambda unused: network(samples) + unused, mx.array(0.0))
+    assert asked == [(1, 12, LONGEST_CHUNK // 2 - 1, 64)] * 12  # Metal's kernel takes heads of 64.
+    assert not faults(graph) and not [op for op in graph if op.name == "Softmax"]
+
+
+def test_the_pitch_trackers_need_no_inserted_zeros_and_no_large_temporary():
+    frames, first, second = 2720, rmvpe.Rmvpe(), fcpe.Fcpe()
+    graphs = [
+        network_graph(first, first._unet, mx.zeros((frames, 128, 1))),
+        network_graph(second, second.salience, mx.zeros((frames, 128))),
+    ]
+    assert all(convolutions(graph) and not faults(graph) for graph in graphs)
+
+
+def test_rmvpes_recurrence_leaves_no_graph():
+    states = rmvpe.Gru(4)(mx.ones((600, 4)))
+    assert states.shape == (600, 256) and kernels(states) == []
