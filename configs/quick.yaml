@@ -10,8 +10,9 @@ audio:
 
 model:
   decoder: source_filter
-  latent_width: 64
-  hidden_width: 64
+  flow: false
+  latent_width: 128
+  hidden_width: 128
   ffn_width: 256
   layers: 2
   upsample_rates: [10, 6, 2, 2]  # This decoder uses only their product, the hop.
@@ -27,18 +28,20 @@ features:
 train:
   base: none
   latents: prior
+  mel_loss: peaked_mel
+  silence: false  # It would drive the gains toward minus infinity, and conversion mutes silence anyway.
   discriminator: false
   batch_size: 8
   max_frames: 64
   bucket_frames: 64
   segment_frames: 64
-  learning_rate: 3e-3
+  learning_rate: 2e-3
   betas: [0.9, 0.99]
   warmup_steps: 30
   schedule: cosine
-  cosine_steps: 1500
+  cosine_steps: 3000
   cosine_floor: 0.02
-  validate_every_steps: 250
+  validate_every_steps: 300
   validate_every_epochs: null
-  sample_every_steps: 500
+  sample_every_steps: 900
   sample_every_epochs: null

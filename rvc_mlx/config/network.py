@@ -62,6 +62,8 @@ class ModelConfig(Section):
     """Attention layers."""
     ffn_kernel: Size = 3
     """Taps of the feed-forward layers."""
+    flow: bool = True
+    """Whether a flow lies between the prior encoder and the decoder. Only `source_filter` may do without."""
     decoder: Literal["hifigan", "source_filter"] = "hifigan"
     """`hifigan` is RVC's. `source_filter` is light and learns in minutes, but runs only in rvc-mlx."""
     resblock: Annotated[int, Field(ge=1, le=2)] = 1
@@ -104,6 +106,8 @@ class ModelConfig(Section):
             raise ValueError("model.latent_width must be even, as the flow splits it in half")
         if self.decoder == "source_filter" and not self.use_f0:
             raise ValueError("model.decoder is source_filter, which needs model.use_f0 to be true")
+        if self.decoder == "hifigan" and not self.flow:
+            raise ValueError("model.flow is false, which needs model.decoder to be source_filter")
         if self.decoder == "hifigan" and self.decoder_width < 2 ** len(rates):
             raise ValueError(f"model.decoder_width is halved {len(rates)} times, and is too small for that")
         check_costs(self)

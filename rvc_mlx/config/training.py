@@ -86,8 +86,9 @@ class TrainConfig(Section):
     """Whether a discriminator is trained at all."""
     opening_steps: Steps = 0
     """Steps at the start that run without the discriminator, which is quicker."""
-    mel_loss: Literal["mel", "multiscale_mel"] = "mel"
-    """RVC's mel loss, or Applio's at seven scales (which takes a third of `mel_weight`)."""
+    mel_loss: Literal["mel", "multiscale_mel", "peaked_mel"] = "mel"
+    """RVC's mel loss, or Applio's at seven scales (which takes a third of `mel_weight`). `peaked_mel` adds
+    to RVC's a term for the loud bands, which keeps formants sharp when there is no discriminator."""
     adversarial_loss: Literal["least_squares", "hinge"] = "least_squares"
     """The form of the adversarial and discriminator losses."""
     mel_weight: Weight = 45

@@ -69,7 +69,7 @@ class Flow(nn.Module):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.couplings = [Coupling(config) for _ in range(COUPLINGS)]
+        self.couplings = [Coupling(config) for _ in range(COUPLINGS if config.flow else 0)]
 
     def __call__(self, latent: mx.array, mask: mx.array, speaker: mx.array) -> mx.array:
         for coupling in self.couplings:

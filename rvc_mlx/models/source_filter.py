@@ -19,7 +19,9 @@ from rvc_mlx.models.spectrogram import frames_of
 BANDS = 64
 INPUT_TAPS = 3
 FIRST_LOG_GAINS = (-3.0, -5.0)  # Of the pulses and the noise: an untrained voice is a soft buzz.
-SHARPENING, SHARPENING_SPREAD_BANDS, SPARED_BANDS = 0.9, 4, 8
+# Far above full scale. Where there are no pulses, no loss holds their gain, and infinity times 0 is NaN.
+MAX_LOG_GAIN = 4
+SHARPENING, SHARPENING_SPREAD_BANDS, SPARED_BANDS = 0.3, 4, 8
 LOWEST_CYCLES = 0.1  # Per frame. It keeps the count of harmonics finite where there is no pitch.
 
 
@@ -124,7 +126,8 @@ class SourceFilterDecoder(nn.Module):
         x = self.input(latent.astype(speaker.dtype)) + self.condition(speaker)
         for block in self.blocks:
             x = block(x)
-        return list(mx.split(self.output(leaky_relu(x).astype(mx.float32)), 2, axis=2))
+        log_gains = mx.minimum(self.output(leaky_relu(x).astype(mx.float32)), MAX_LOG_GAIN)
+        return list(mx.split(log_gains, 2, axis=2))
 
     def __call__(self, latent: mx.array, excited: mx.array, speaker: mx.array) -> mx.array:
         """(B, T, latent) and what `excite` gave to float32 audio (B, T*hop), for training.

@@ -8,6 +8,7 @@ from rvc_mlx.models.synthesizer import Latents
 Maps = list[list[mx.array]]  # Each critic's feature maps; its last one holds the logits.
 
 MEL_SCALES = tuple((5 << octave, 32 << octave) for octave in range(7))  # (bands, window)
+USUAL_ROOT_MEL = 0.21  # Its RMS in levelled speech.
 
 
 def total(terms: list[mx.array]) -> mx.array:
@@ -17,6 +18,15 @@ def total(terms: list[mx.array]) -> mx.array:
 
 def mel_distance(real: mx.array, fake: mx.array) -> mx.array:
     return mx.abs(real - fake).mean()
+
+
+def peak_distance(real: mx.array, fake: mx.array) -> mx.array:
+    """The RMS gap between the square roots of two mel spectrograms, given as logs (B, T, bands).
+
+    In logs, a faint band counts as much as a formant, and the safest guess is a flat spectrum.
+    """
+    gaps = (mx.exp(real / 2) - mx.exp(fake / 2)) / USUAL_ROOT_MEL
+    return mx.sqrt(mx.square(gaps).mean(axis=(1, 2)) + 1e-8).mean()
 
 
 def multiscale_mel_distance(real: mx.array, fake: mx.array, sample_rate: int) -> mx.array:

@@ -80,9 +80,10 @@ class Objective:
         if train.mel_loss == "multiscale_mel":
             mel = MULTISCALE_SHARE * losses.multiscale_mel_distance(real, fake, audio.sample_rate)
         else:
-            mel = losses.mel_distance(
-                log_mel(segment(spectrogram), audio), log_mel(linear_spectrogram(fake, audio), audio)
-            )
+            mels = log_mel(segment(spectrogram), audio), log_mel(linear_spectrogram(fake, audio), audio)
+            mel = losses.mel_distance(*mels)
+            if train.mel_loss == "peaked_mel":
+                mel = mel + losses.peak_distance(*mels)
         return Generated(real, fake, {"loss_mel": train.mel_weight * mel} | latent_losses)
 
     def discriminate(self, weights: Tree, generated: Generated) -> Losses:

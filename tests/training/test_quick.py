@@ -1,5 +1,6 @@
 """The source-filter decoder, from training to conversion and the commands that handle voices."""
 
+import mlx.core as mx
 import numpy as np
 import pytest
 
@@ -7,6 +8,7 @@ from rvc_mlx import Audio, Converter, ConvertOptions, Voice, train
 from rvc_mlx.analysis import load_tracker
 from rvc_mlx.audio import resample
 from rvc_mlx.storage import Workspace
+from rvc_mlx.training.losses import peak_distance
 from tests.support.sounds import vowel
 from tests.support.voices import tiny_voice
 
@@ -33,6 +35,13 @@ def test_it_learns_on_the_path_that_conversion_takes_and_follows_the_pitch(lab):
     assert np.median(heard) == pytest.approx(150 * 2 ** (7 / 12), rel=0.01)
 
 
+def test_the_peak_loss_minds_an_error_in_a_loud_band_more_than_one_in_a_faint_band():
+    real = mx.array([[[0.0, -8.0]]])
+    loud, faint = (peak_distance(real, real - mx.array(error)).item() for error in ([1, 0], [0, 1]))
+    assert loud == pytest.approx(np.exp(4) * faint, rel=1e-3)
+    assert mx.isfinite(mx.grad(peak_distance, 1)(real, real)).all()
+
+
 def test_a_resumed_run_is_the_same_as_an_unbroken_one(lab):
     other = lab.copy("other")
     train_quick(lab, 4)
@@ -43,7 +52,12 @@ def test_a_resumed_run_is_the_same_as_an_unbroken_one(lab):
 
 
 @pytest.mark.parametrize(
-    "more", [{"train.latents": "posterior", "train.discriminator": True}, {"train.precision": "float16"}]
+    "more",
+    [
+        {"train.latents": "posterior", "train.discriminator": True},
+        {"model.flow": False, "train.mel_loss": "peaked_mel"},
+        {"train.precision": "float16"},
+    ],
 )
 def test_it_trains_in_the_other_ways_too(lab, more):
     train_quick(lab, 2, **more)
