@@ -20,21 +20,29 @@ from rvc_mlx.models.content_encoder import (
 OVERHANG_SAMPLES = WINDOW_SAMPLES - HOP_SAMPLES
 MEMORY_FRAMES = 250
 LEVEL_FRAMES = 500
+PAUSE_RATIO, ONSET_RATIO, ONSET_FRAMES = 0.1, 8, 15
+HEADROOM = 0.7
 QUIETEST_RMS = 0.01
 
 
 class _RunningMoments:
-    """`input_moments` of all the sound so far, fading over `LEVEL_FRAMES`."""
+    """`input_moments` of all the sound so far, fading over `LEVEL_FRAMES`.
+
+    They err toward loud. wav2vec2 hardly minds a quarter of the level that it expects, but at twice the
+    level its features are noise. So pauses count for little, and a far louder sound starts the count anew.
+    """
 
     def __init__(self) -> None:
         self.centre = np.zeros(KERNELS[0])
         self._products = np.zeros((KERNELS[0], KERNELS[0]))
-        self._frames = 0
+        self._frames = 0.0
 
     def add(self, samples: np.ndarray, frames: int) -> None:
         centre, covariance = input_moments(samples)
-        self._frames = min(self._frames, LEVEL_FRAMES) + frames
-        share = frames / self._frames
+        ratio = covariance[0, 0] / max(self.covariance[0, 0], 1e-20)
+        weight = frames * min(ratio / PAUSE_RATIO, 1)
+        self._frames = min(self._frames, ONSET_FRAMES if ratio > ONSET_RATIO else LEVEL_FRAMES) + weight
+        share = weight / max(self._frames, 1e-20)
         self.centre += share * (centre - self.centre)
         self._products += share * (covariance + np.outer(centre, centre) - self._products)
 
@@ -68,7 +76,7 @@ class ContentStream:
         # The first layer brings any sound up to the level of speech. Before the first word, and in a long
         # pause, that would be the noise of the room.
         gain = 1 / level if self._unit_variance else 1
-        samples = samples * np.float32(gain * min(level / QUIETEST_RMS, 1))
+        samples = samples * np.float32(gain * HEADROOM * min(level / QUIETEST_RMS, 1))
         front_end = self._network.front_end
         first_layer = front_end.first_layer(self._moments.centre * gain, covariance * gain**2)
         return self._network.widen(self._network.front_norm(front_end.convolve(samples, *first_layer)))
@@ -86,7 +94,7 @@ class ContentStream:
         for number, layer in enumerate(network.layers):
             query, *fresh = layer.project(x)
             key, value = (
-                mx.concatenate(pair, axis=1) for pair in zip(self._memories[number], fresh, strict=True)
+                mx.concatenate(list(pair), axis=1) for pair in zip(self._memories[number], fresh, strict=True)
             )
             x = layer.finish(x, attend(query, key, value, first_key))
             self._memories[number] = [part[:, new : new + MEMORY_FRAMES] for part in (key, value)]

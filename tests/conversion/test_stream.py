@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from rvc_mlx import Audio, Converter, ConvertOptions, RvcError
-from rvc_mlx.analysis import load_encoder
+from rvc_mlx.analysis import Tracker, load_encoder
 from rvc_mlx.audio.blocks import join
 from rvc_mlx.config.live import StreamOptions
 from rvc_mlx.conversion import joining
@@ -94,7 +94,7 @@ def test_bypass_is_the_input_with_the_same_delay_and_fades_in(start, chunks):
 @pytest.mark.parametrize("block_ms", [40, 120])
 def test_the_sine_runs_on_through_the_joins_and_no_shape_changes(start, chunks, block_ms):
     stream = start(block_ms=block_ms, rms_mix=1)
-    held = stream.process(vowel(213, 1, RATE))[RATE // 2 :]
+    held = stream.process(vowel(213, 1.6, RATE))[RATE // 2 :]
     # A sine obeys x[n+1] + x[n-1] = 2 cos(w) x[n], which a jump in its phase or level would break.
     assert np.abs(held[2:] + held[:-2] - 2 * np.cos(2 * np.pi * 213 / RATE) * held[1:-1]).max() < 3e-4
     assert rms(held) == pytest.approx(0.3 / np.sqrt(2), rel=0.01)
@@ -104,13 +104,15 @@ def test_the_sine_runs_on_through_the_joins_and_no_shape_changes(start, chunks, 
     assert len({(each.content.shape, each.f0_hz.shape, each.keep.stop) for each in chunks}) == 1
 
 
-def test_the_real_networks_leave_no_click_on_a_held_note(start):
-    stream = start(block_ms=60)
-    held = stream.process(vowel(213, 1.4, RATE))[round(stream.latency_ms * 16) :][6 * 960 : 20 * 960]
-    roughness = np.square(np.diff(held, 2, prepend=held[0], append=held[-1])).reshape(-1, 960).mean(axis=0)
-    by_frame = roughness.reshape(-1, 160)  # The untrained decoder has a pattern of its own in every frame.
-    assert (by_frame[0] / by_frame[3:].mean(axis=0))[[0, 1, 2]].mean() < 2
-    assert by_frame[:3].mean() == pytest.approx(by_frame[3:].mean(), rel=0.25)
+def test_a_held_note_in_short_blocks_is_the_one_in_a_single_block(start, monkeypatch):
+    """So the joins leave no trace. The real networks run, with the tracker's small errors taken out."""
+    monkeypatch.setattr(Tracker, "__call__", lambda _, samples: np.full(len(samples) // 160 + 1, 213.0))
+    note, heard = vowel(213, 2.2, RATE), []
+    for block_ms in (100, 2000):
+        stream = start(block_ms=block_ms, lookahead_ms=200, index_rate=0)
+        heard.append(join([stream.process(note), stream.flush()])[round(stream.latency_ms * 16) :])
+    joined, whole = (each[RATE : RATE * 7 // 4] for each in heard)
+    assert np.abs(joined - whole).max() < 0.05 * np.abs(whole).max()
 
 
 def test_sola_lines_up_blocks_that_share_no_phase():
@@ -198,6 +200,7 @@ def test_the_running_encoder_is_the_whole_one_until_frames_settle(voice, tmp_pat
     sound = hiss(0.605, RATE)
     moments = content_stream.input_moments(sound)
     monkeypatch.setattr(content_stream, "input_moments", lambda _: moments)
+    monkeypatch.setattr(content_stream, "HEADROOM", 1)
     running = content_stream.ContentStream(network, unit_variance=False, new_frames=10, open_frames=4)
     for stop in (10, 20, 30):
         content = running(sound[(stop - 10) * 320 : stop * 320 + 80])
@@ -220,8 +223,17 @@ def test_memory_is_flat(start):
     assert held[-1] - held[6] < 100_000  # Half a minute of audio is 2 MB.
 
 
-def test_the_stream_sounds_like_the_whole_conversion(start):
-    """With the tiny encoder's short reach, only the level of the first layer's norm differs."""
+def test_a_pause_does_not_make_the_next_words_seem_loud():
+    moments, speech, room = content_stream._RunningMoments(), hiss(0.2, RATE, 0.05), hiss(0.2, RATE, 0.002)
+    for blocks in ([room] * 50 + [speech], [speech] * 20 + [room] * 600):
+        for block in blocks:
+            moments.add(block, 10)
+        assert 0.03 < np.sqrt(moments.covariance[0, 0]) < 0.051
+
+
+def test_the_stream_sounds_like_the_whole_conversion(start, monkeypatch):
+    """The tiny encoder has a short reach, so it gains little from hearing more."""
+    monkeypatch.setattr(content_stream, "HEADROOM", 1)
     sound = hiss(1.5, RATE)
     options = {"rms_mix": 1, "index_rate": 0}
     whole = start.converter.convert(Audio(sound, RATE), ConvertOptions(f0="swiftf0", **options)).samples
