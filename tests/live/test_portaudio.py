@@ -32,6 +32,13 @@ pcm.phones { type pulse server "unix:%(socket)s" device "ears" }
 pcm.default { type null }
 """
 PATIENCE_SECONDS = 60
+# These devices take any rate, and PortAudio says 44.1 kHz of them all.
+PHONES_AT_48K = """
+from dataclasses import replace
+from rvc_mlx.live import devices
+found = [replace(d, sample_rate=48000) if d.name == "phones" else d for d in devices.list_devices()]
+devices.list_devices = lambda: found
+"""
 TAKE_TERMINAL = "import fcntl, termios; fcntl.ioctl(0, termios.TIOCSCTTY)"
 
 
@@ -152,7 +159,8 @@ def test_a_session_from_silence_through_the_voice_and_bypass_to_ctrl_c(sound, mo
         power = np.abs(np.fft.rfft(heard)) ** 2
         return np.median(power[:, 25] / power[:, 1:].sum(axis=1))
 
-    with live(sound, model) as session:
+    with live(sound, model, prelude=PHONES_AT_48K) as session:
+        session.terminal.wait_for("phones (48000 Hz)")
         session.terminal.wait_for("gives only silence")
         converted = overheard(sound, tmp_path / "note.wav", session)
         os.write(session.terminal.ours, b"++")
