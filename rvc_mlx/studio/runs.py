@@ -22,6 +22,7 @@ from rvc_mlx.training import following, reporting
 from rvc_mlx.training.panel import OTHER
 
 SAMPLES = (OTHER, "clip1")
+ORDER_LAG_SECONDS = 2  # How far the trainer's account may be behind the run's record when it is killed.
 ACTIVE = ("preparing", "training")
 
 
@@ -61,7 +62,8 @@ class Runs:
         run, desk = self._workspace.run(name), Desk(self._workspace, name)
         ours = storage.is_locked(desk.lock_file)  # First: once it is free, the files read below are final.
         now, order = following.snapshot(run), desk.read()
-        if not ours and (now.busy or _changed_at(run.training_record) > _changed_at(desk.order_file)):
+        changed_since = _changed_at(run.training_record) > _changed_at(desk.order_file) + ORDER_LAG_SECONDS
+        if not ours and (now.busy or changed_since):
             order = None  # A terminal has taken the run over.
         error, begun = order and order.error, run.config.is_file()
         if ours or now.busy:

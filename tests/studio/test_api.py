@@ -3,7 +3,9 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
+from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
@@ -119,10 +121,11 @@ def test_a_full_queue_is_busy_and_cancelling_frees_it(client, take, held, ended,
     assert running.file is None and [path.name for path in studio.scratch.glob("jobs/*")] == [last["id"]]
 
 
-def test_hanging_up_cancels(client, httpx, take, held, studio, wait_for):
-    with pytest.raises(httpx.ReadTimeout):
-        client.post("/api/convert", params=BILLY, content=take, timeout=0.3)
-    (folder,) = studio.scratch.glob("jobs/*")
+def test_hanging_up_cancels(client, take, held, studio, wait_for):
+    with closing(HTTPConnection(client.base_url.host, client.base_url.port)) as connection:
+        connection.request("POST", "/api/convert?voice=billy&f0=swiftf0", take)
+        (folder,) = wait_for(lambda: list(studio.scratch.glob("jobs/*")))
+        wait_for(lambda: client.get(f"/api/jobs/{folder.name}").json()["state"] == "running")
     wait_for(lambda: client.get(f"/api/jobs/{folder.name}").status_code == 404, 10)
     held.set()
     wait_for(lambda: not folder.exists())

@@ -132,7 +132,7 @@ def test_importing_recording_comparing_and_failing(page, playwright, client, voi
     drop(page, tmp_path / f"{MARKUP}.wav")
     expect(page.get_by_role("alert")).to_contain_text(f"{MARKUP}.wav is not audio")
     page.get_by_role("button", name="Record").click()
-    page.get_by_role("button", name="Stop 0:01").click()
+    page.get_by_role("button", name=re.compile(r"Stop 0:(?!00)")).click()
     expect(page.get_by_alt_text("Spectrogram of Recording")).to_have_count(1)
     page.get_by_role("checkbox", name=MARKUP).check()
     page.locator(".convert").get_by_text("More options").click()
