@@ -17,11 +17,14 @@ from rvc_mlx.models.decoder import ResidualBlock, frame_phases
 from rvc_mlx.models.spectrogram import frames_of
 
 BANDS = 64
+# Bands are evenly spaced below about this, and widen above. With the mel scale's 700 Hz, some lie between
+# a voice's harmonics, where no loss holds them, and a note that it never sang falls into the gaps.
+KNEE_HZ = 3000
 INPUT_TAPS = 3
 FIRST_LOG_GAINS = (-3.0, -5.0)  # Of the pulses and the noise: an untrained voice is a soft buzz.
 # Far above full scale. Where there are no pulses, no loss holds their gain, and infinity times 0 is NaN.
 MAX_LOG_GAIN = 4
-SHARPENING, SHARPENING_SPREAD_BANDS, SPARED_BANDS = 0.3, 4, 8
+SHARPENING, SHARPENING_SPREAD_BANDS, SPARED_BANDS = 0.3, 3, 4
 LOWEST_CYCLES = 0.1  # Per frame. It keeps the count of harmonics finite where there is no pitch.
 
 
@@ -51,13 +54,12 @@ def _fft_samples(hop_samples: int) -> int:
 def _band_responses(hop_samples: int) -> tuple[np.ndarray, np.ndarray]:
     """What each band's log gain adds to a filter's log magnitude and to its phase, both (BANDS, bins).
 
-    The bands are evenly spaced in mels. The phase is the minimum one, which rings after a pulse and not
-    before it, as a vocal tract does.
+    The phase is the minimum one, which rings after a pulse and not before it, as a vocal tract does.
     """
     size, rate = _fft_samples(hop_samples), hop_samples * FRAMES_PER_SECOND
-    mels = np.log1p(np.fft.rfftfreq(size, 1 / rate) / 700)
-    centres = np.linspace(0, mels[-1], BANDS)
-    magnitudes = np.array([np.interp(mels, centres, band) for band in np.eye(BANDS)])
+    places = np.log1p(np.fft.rfftfreq(size, 1 / rate) / KNEE_HZ)
+    centres = np.linspace(0, places[-1], BANDS)
+    magnitudes = np.array([np.interp(places, centres, band) for band in np.eye(BANDS)])
     phases = np.fft.rfft(2 * np.fft.irfft(magnitudes)[:, : size // 2], size).imag
     return magnitudes.astype(np.float32), phases.astype(np.float32)
 

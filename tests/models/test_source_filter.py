@@ -5,7 +5,7 @@ import pytest
 from rvc_mlx.config import ModelConfig, load_config
 from rvc_mlx.errors import ConfigError
 from rvc_mlx.models import synthesizer
-from rvc_mlx.models.source_filter import BANDS, filtered_sum, pulse_train, sharpen
+from rvc_mlx.models.source_filter import BANDS, KNEE_HZ, filtered_sum, pulse_train, sharpen
 from rvc_mlx.models.synthesizer import Synthesizer
 from tests.support.voices import TINY
 
@@ -55,7 +55,7 @@ def test_a_filter_has_its_bands_gains_and_rings_only_after_a_pulse():
     click[0, 1000] = 1
     bands = 2 * np.cos(np.linspace(0, 3 * np.pi, BANDS))
     response = np.array(filtered_sum([mx.array(click)], [mx.array(np.tile(bands, (1, 10, 1)))]))[0]
-    centres_hz = np.geomspace(700, 700 + RATE / 2, BANDS) - 700
+    centres_hz = np.geomspace(KNEE_HZ, KNEE_HZ + RATE / 2, BANDS) - KNEE_HZ
     gains = np.interp(
         centres_hz, np.fft.rfftfreq(RATE, 1 / RATE), np.log(np.abs(np.fft.rfft(response, RATE)))
     )
@@ -64,7 +64,7 @@ def test_a_filter_has_its_bands_gains_and_rings_only_after_a_pulse():
 
 
 def test_sharpening_deepens_formants_and_leaves_the_level_and_the_fundamental():
-    ripple = np.cos(np.arange(BANDS) * np.pi / 4)
+    ripple = np.cos(np.arange(BANDS) * np.pi / 2)
     sharp = np.array(sharpen(mx.array(ripple - 3))) + 3
     assert (
         np.ptp(sharp[16:48]) == pytest.approx(1.3 * np.ptp(ripple), rel=0.01)

@@ -12,7 +12,13 @@ from rvc_mlx.training.losses import peak_distance
 from tests.support.sounds import vowel
 from tests.support.voices import tiny_voice
 
-QUICK = {"model.decoder": "source_filter", "train.latents": "prior", "train.discriminator": False}
+QUICK = {
+    "model.decoder": "source_filter",
+    "train.latents": "prior",
+    "train.discriminator": False,
+    "model.flow": False,
+    "train.mel_loss": "peaked_mel",
+}
 
 pytestmark = pytest.mark.usefixtures("uncompiled")
 
@@ -27,7 +33,7 @@ def test_it_learns_on_the_path_that_conversion_takes_and_follows_the_pitch(lab):
     assert np.median(mel[-10:]) < 0.8 * np.median(mel[:5]) and np.isnan(lab.column("loss_kl")).all()
     before, after = lab.arrays(15), lab.arrays(30)
     moved = {key.split(":")[1] for key in before if not np.array_equal(before[key], after[key])}
-    for part in ("prior.", "flow.", "decoder.", "speakers.", "posterior."):
+    for part in ("prior.", "decoder.", "speakers.", "posterior."):
         assert any(part in name for name in moved) == (part != "posterior.")
     converter = Converter(Voice.load(path), workspace=lab.root)
     sung = converter.convert(Audio(vowel(150, 1, 16000), 16000), ConvertOptions(pitch=7, f0="swiftf0"))
@@ -54,8 +60,7 @@ def test_a_resumed_run_is_the_same_as_an_unbroken_one(lab):
 @pytest.mark.parametrize(
     "more",
     [
-        {"train.latents": "posterior", "train.discriminator": True},
-        {"model.flow": False, "train.mel_loss": "peaked_mel"},
+        {"train.latents": "posterior", "train.discriminator": True, "model.flow": True},
         {"train.precision": "float16"},
     ],
 )
