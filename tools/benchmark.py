@@ -1,145 +1,205 @@
-"""Time a full-size training step of ours and of the PyTorch peer, turn about on the same cores.
+"""Measure rvc-mlx against its speed and memory targets, beside PyTorch on the same cores and inputs.
 
-    python tools/benchmark.py --peer-python .venv-peer/bin/python
+    python tools/benchmark.py [ROW ...] --peer-python .venv-peer/bin/python
 
-Each side is a process of its own that takes one step per line on its stdin. The model is v2 at
-40 kHz in float32, with the discriminator, on the same random batch of 3.7 s clips.
+    step       a training step: v2 at 40 kHz, batch 4 of 3.7 s clips, with the discriminator
+    synthesis  10 s of audio from features, v2 at 40 kHz
+    content    twelve layers of wav2vec2 over 60 s in one piece, against transformers
+    growth     preprocess and train with small.yaml, on 30 s and on 5 minutes of speech
+    loader     the share of small.yaml's training time that goes to loading and logging
+    start      infer on a 1 s clip with a small.yaml voice, from start to exit
+
+All is in float32. The two sides are processes of their own, which take turns after a round of warm-up.
+Each figure is printed when it is ready: the median, with the least and the most. A miss makes the exit 1.
 """
 
 import argparse
 import json
 import os
-import resource
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
+HERE = Path(__file__).parent
+SPEECH = HERE.parent / "rvc_mlx" / "assets" / "demo_sample" / "recordings" / "sentences.opus"
+ROWS = ("step", "synthesis", "content", "growth", "loader", "start")
+TAKE_SECONDS, GROWTH, TRAINING_STEPS = 30, 10, 12
+SETTLE_SECONDS = 0.5  # The other side's threads spin for a while after its turn.
 
-FRAMES, HOP_SAMPLES, SEGMENT_FRAMES = 368, 400, 32
-WARM_UP_STEPS = 2
-
-
-def random_clips(batch_size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    rng = np.random.default_rng(0)
-    content = rng.standard_normal((batch_size, FRAMES, 768), np.float32)
-    f0_hz = rng.uniform(100, 300, (batch_size, FRAMES)).astype(np.float32)
-    return content, f0_hz, 0.1 * rng.standard_normal((batch_size, FRAMES * HOP_SAMPLES), np.float32)
+Readings = list[dict[str, float]]
 
 
-def our_step(batch_size: int) -> Callable[[], float]:
-    from rvc_mlx.config import load_config  # Before MLX, for the fast BLAS.
-    from rvc_mlx.training.batches import Clip, assemble, to_device
-    from rvc_mlx.training.state import random_learners
-    from rvc_mlx.training.step import Controls, Stepper
+class Figure(NamedTuple):
+    title: str
+    detail: str
+    value: float
+    limit: float
+    unit: str
 
-    import mlx.core as mx  # isort: skip
+    def __str__(self) -> str:
+        verdict = f"{'met' if self.value <= self.limit else 'MISSED'} ({self.limit:g}{self.unit})"
+        return f"| {self.title} | {self.detail} | {self.value:.2f}{self.unit} | {verdict} |"
 
-    config = load_config("40k.yaml")
-    stepper, learners = Stepper(config), random_learners(config)
-    controls = Controls(mx.array(1e-4), mx.array(1e-4), mx.array(1.0))
-    clips = [
-        Clip(wave, content, f0_hz, 0) for content, f0_hz, wave in zip(*random_clips(batch_size), strict=True)
+
+def spread(values: list[float], unit: str) -> str:
+    return f"{statistics.median(values):.2f} {unit} ({min(values):.2f} to {max(values):.2f})"
+
+
+def ratio(title: str, first: Readings, second: Readings, key: str, limit: float) -> Figure:
+    sides = [[reading[key] for reading in side] for side in (first, second)]
+    detail = " against ".join(spread(side, {"seconds": "s", "peak_gb": "GB"}[key]) for side in sides)
+    return Figure(title, detail, statistics.median(sides[0]) / statistics.median(sides[1]), limit, "×")
+
+
+def take_turns(workers: list[list[str]], rounds: int) -> list[Readings]:
+    """Each worker is a Python, the name of its work, and that work's arguments."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    running = [
+        subprocess.Popen([python, HERE / "benchmark_work.py", *work], **pipes) for python, *work in workers
     ]
-    rng = np.random.default_rng(0)
+    readings = [[] for _ in running]
+    for _ in range(rounds):
+        for worker, process, so_far in zip(workers, running, readings, strict=True):
+            time.sleep(SETTLE_SECONDS)
+            print(file=process.stdin, flush=True)
+            so_far.append(json.loads(process.stdout.readline() or sys.exit(f"{worker[1]} failed.")))
+            print(worker[1], so_far[-1], file=sys.stderr)
+    for process in running:
+        process.communicate()
+    return readings
 
-    def step() -> float:
-        batch = to_device(assemble(clips, [rng] * batch_size, FRAMES, FRAMES * batch_size, config))
-        readings = stepper(learners, [batch], controls, True)
-        mx.eval(learners, readings)
-        return readings.losses["loss_mel"].item()
 
-    return step
+def command(*arguments: object) -> dict[str, float]:
+    """Run rvc-mlx in a new process."""
+    started = time.perf_counter()
+    with tempfile.TemporaryFile("w+") as log:
+        words = [sys.executable, "-m", "rvc_mlx", *map(str, arguments)]
+        _, status, usage = os.wait4(subprocess.Popen(words, stdout=log, stderr=log).pid, 0)
+        if status:
+            log.seek(0)
+            sys.exit(f"{log.read()}\nrvc-mlx {arguments[0]} failed.")
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return {"seconds": time.perf_counter() - started, "peak_gb": peak / 1e9}
 
 
-def peer_step(batch_size: int) -> Callable[[], float]:
-    import torch
-    from rvc_next.engine.models import commons, synthesizer
-    from rvc_next.engine.train import losses, mel
+class Benchmark:
+    def __init__(self, options: argparse.Namespace, folder: Path) -> None:
+        self.options, self.folder = options, folder
 
-    shape = (1025, SEGMENT_FRAMES, 192, 192, 768, 2, 6, 3, 0, "1", [3, 7, 11], [[1, 3, 5]] * 3)
-    generator = synthesizer.SynthesizerTrnMs768NSFsid(
-        *shape, [10, 10, 2, 2], 512, [16, 16, 4, 4], 109, 256, 40000, is_half=False
-    )
-    critic = synthesizer.MultiPeriodDiscriminatorV2(use_spectral_norm=False)
-    adam_g, adam_d = (torch.optim.AdamW(n.parameters(), 1e-4, (0.8, 0.99), 1e-9) for n in (generator, critic))
-    content, f0_hz, wave = map(torch.from_numpy, random_clips(batch_size))
-    lengths, speakers = torch.full((batch_size,), FRAMES), torch.zeros(batch_size, dtype=torch.long)
-    bins = (f0_hz / 4).long()
-    spectrogram = mel.spectrogram_torch(wave, 2048, 40000, HOP_SAMPLES, 2048)  # RVC caches this.
+    def _beside_peer(self, work: str) -> list[Readings]:
+        workers = [[sys.executable, f"our_{work}"], [self.options.peer_python, f"peer_{work}"]]
+        return [side[1:] for side in take_turns(workers, 1 + self.options.rounds)]
 
-    def update(optimizer: torch.optim.Optimizer, loss: torch.Tensor) -> None:
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
+    def step(self) -> Iterator[Figure]:
+        sides = self._beside_peer("step")
+        yield ratio("Training step, time", *sides, "seconds", 1)
+        yield ratio("Training step, peak memory", *sides, "peak_gb", 0.7)
 
-    def step() -> float:
-        fake, starts, _, mask, latents = generator(
-            content, lengths, bins, f0_hz, spectrogram, lengths, speakers
+    def synthesis(self) -> Iterator[Figure]:
+        yield ratio("Synthesis of 10 s", *self._beside_peer("synthesis"), "seconds", 1)
+
+    def content(self) -> Iterator[Figure]:
+        yield ratio("Content features for 60 s", *self._beside_peer("content"), "seconds", 1)
+
+    @cached_property
+    def recordings(self) -> Path:
+        """Folders of one take and of ten, each at a speed of its own so that none counts as a copy."""
+        from rvc_mlx import Audio
+
+        speech = Audio.load(SPEECH)
+        for take in range(GROWTH):
+            rate = speech.sample_rate + 400 * take
+            sound = Audio(speech.samples[8 * take * rate :][: TAKE_SECONDS * rate], rate)
+            for size in ["long"] if take else ["short", "long"]:
+                sound.save(self.folder / size / f"{take}.wav")
+        Audio(speech.samples[speech.sample_rate :][: speech.sample_rate], speech.sample_rate).save(
+            self.folder / "second.wav"
         )
-        _, flowed, prior_mean, prior_log_scale, _, log_scale = latents
-        real = commons.slice_segments(wave[:, None], starts * HOP_SAMPLES, SEGMENT_FRAMES * HOP_SAMPLES)
-        update(adam_d, losses.discriminator_loss(*critic(real, fake.detach())[:2])[0])
-        _, logits, real_maps, fake_maps = critic(real, fake)
-        whole_mel = mel.spec_to_mel_torch(spectrogram, 2048, 125, 40000, 0, None)
-        fake_mel = mel.mel_spectrogram_torch(fake[:, 0], 2048, 125, 40000, HOP_SAMPLES, 2048, 0, None)
-        loss_mel = 45 * (commons.slice_segments(whole_mel, starts, SEGMENT_FRAMES) - fake_mel).abs().mean()
-        loss_kl = losses.kl_loss(flowed, log_scale, prior_mean, prior_log_scale, mask)
-        adversarial = losses.generator_loss(logits)[0] + losses.feature_loss(real_maps, fake_maps)
-        update(adam_g, adversarial + loss_mel + loss_kl)
-        return loss_mel.item()
+        return self.folder
 
-    return step
+    def _preprocess(self, size: str, workspace: Path) -> dict[str, float]:
+        settings = ["--config", "small.yaml", "--f0", "swiftf0", "--name", "voice", "--workspace", workspace]
+        return command("preprocess", self.recordings / size, *settings)
+
+    def _train(self, workspace: Path) -> dict[str, float]:
+        return command(
+            "train", "--config", "small.yaml", "--max-steps", TRAINING_STEPS, "--workspace", workspace
+        )
+
+    @cached_property
+    def trained(self) -> Path:
+        """A workspace with a dataset and a voice. Making it also warms every cache."""
+        workspace = self.folder / "trained"
+        self._preprocess("short", workspace)
+        self._train(workspace)
+        return workspace
+
+    def growth(self) -> Iterator[Figure]:
+        prepared, trained = ({"long": [], "short": []} for _ in range(2))
+        for number in range(self.options.long_rounds):
+            for size in prepared:
+                workspace = self.trained.with_name(f"{size}-{number}")
+                prepared[size].append(self._preprocess(size, workspace))
+                trained[size].append(self._train(workspace))
+        yield ratio("Ten times the dataset: `preprocess`, time", *prepared.values(), "seconds", 11)
+        yield ratio("Ten times the dataset: `preprocess`, peak memory", *prepared.values(), "peak_gb", 1.3)
+        yield ratio("Ten times the dataset: `train`, peak memory", *trained.values(), "peak_gb", 1.3)
+
+    def loader(self) -> Iterator[Figure]:
+        (readings,) = take_turns([[sys.executable, "our_loop", str(self.trained)]], self.options.long_rounds)
+        between, loading = ([100 * reading["result"][part] for reading in readings] for part in (0, 1))
+        detail = (
+            f"{spread(between, '%')} between steps; the loader's thread is busy for {spread(loading, '%')}"
+        )
+        yield Figure("Loader and logging", detail, statistics.median(between), 2, "%")
+
+    def start(self) -> Iterator[Figure]:
+        voice = self.options.voice or self.trained / "weights" / "voice.npz"
+        arguments = ["infer", self.recordings / "second.wav", "--model", voice, "--overwrite"]
+        seconds = [command(*arguments)["seconds"] for _ in range(1 + self.options.rounds)][1:]
+        yield Figure(
+            "`infer` on 1 s, start to exit", spread(seconds, "s"), statistics.median(seconds), 2.5, " s"
+        )
 
 
-def serve(step: Callable[[], float]) -> None:
-    for _ in sys.stdin:
-        started = time.perf_counter()
-        if not np.isfinite(step()):
-            sys.exit("The loss is not finite.")
-        seconds = time.perf_counter() - started
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        print(json.dumps([seconds, peak]), flush=True)
-
-
-def compare(pythons: dict[str, str], batch_size: int, steps: int) -> dict[str, object]:
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help="by default, all")
+    parser.add_argument("--peer-python", default=".venv-peer/bin/python")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--long-rounds", type=int, default=2, help="for growth and loader")
+    parser.add_argument("--threads", type=int, default=os.cpu_count(), help="for both sides")
+    parser.add_argument("--voice", type=Path, help="for start, in place of one trained on 30 s")
+    options = parser.parse_args()
+    if unknown := set(options.rows) - set(ROWS):
+        parser.error(f"there is no row {', '.join(unknown)}; choose from {', '.join(ROWS)}")
+    if min(options.rounds, options.long_rounds, options.threads) < 1:
+        parser.error("rounds and threads must be at least 1")
     # These two pin OpenBLAS to older kernels on some hosts, which would handicap one side only.
-    environment = {k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")}
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": environment}
-    workers = {
-        side: subprocess.Popen([python, __file__, "--serve", side, "--batch-size", str(batch_size)], **pipes)
-        for side, python in pythons.items()
-    }
-    readings = {side: [] for side in workers}
-    for _ in range(WARM_UP_STEPS + steps):
-        for side, worker in workers.items():
-            print(file=worker.stdin, flush=True)
-            readings[side].append(json.loads(worker.stdout.readline() or sys.exit(f"{side} failed.")))
-    result = {}
-    for side, worker in workers.items():
-        worker.communicate()
-        seconds = [reading[0] for reading in readings[side][WARM_UP_STEPS:]]
-        result[side] = {
-            "median_seconds": round(statistics.median(seconds), 2),
-            "range_seconds": [round(min(seconds), 2), round(max(seconds), 2)],
-            "peak_gb": round(readings[side][-1][1] / 1e9, 2),
-        }
-    for ratio, figure in (("time_ratio", "median_seconds"), ("memory_ratio", "peak_gb")):
-        result[ratio] = round(result["ours"][figure] / result["peer"][figure], 2)
-    return result
+    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+        os.environ.pop(name, None)
+    os.environ.update(
+        {f"{library}_NUM_THREADS": str(options.threads) for library in ("OPENBLAS", "OMP", "MKL")}
+    )
+    print("| Work | Median (least to most) | Result | Target |\n| --- | --- | --- | --- |", flush=True)
+    missed = False
+    with tempfile.TemporaryDirectory() as folder:
+        # Python's bytecode is one of the caches that a user has warm, whatever this shell says.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ.setdefault("PYTHONPYCACHEPREFIX", str(Path(folder) / "bytecode"))
+        benchmark = Benchmark(options, Path(folder))
+        for row in options.rows or ROWS:
+            for figure in getattr(benchmark, row)():
+                print(figure, flush=True)
+                missed |= figure.value > figure.limit
+    return int(missed)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--peer-python", default=".venv-peer/bin/python")
-    parser.add_argument("--batch-size", type=int, default=4)
-    parser.add_argument("--steps", type=int, default=5)
-    parser.add_argument("--serve", choices=["ours", "peer"], help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    if arguments.serve:
-        serve({"ours": our_step, "peer": peer_step}[arguments.serve](arguments.batch_size))
-    else:
-        sides = {"ours": sys.executable, "peer": arguments.peer_python}
-        print(json.dumps(compare(sides, arguments.batch_size, arguments.steps), indent=2))
+    sys.exit(main())
