@@ -28,7 +28,8 @@ model:
 features: {encoder_layer: 1}
 train:
   {base: none, batch_size: 2, segment_frames: 8, max_frames: 60, bucket_frames: 60, learning_rate: 2e-3,
-   validate_every_epochs: null, sample_every_epochs: null, judges: [], report: false}
+   validate_every_epochs: null, sample_every_epochs: null, judges: [], report: false,
+   deterministic: true}  # Many tests compare runs bit for bit, which a GPU does not allow.
 """
 
 
