@@ -39,6 +39,8 @@ class Listed(BaseModel):
 
 class Described(Listed):
     details: list[tuple[str, str]] = []
+    f0: bool = True
+    """It follows pitch."""
     is_npz: bool = False
     """Its one file holds all of it."""
 

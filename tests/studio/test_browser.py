@@ -11,6 +11,7 @@ from rvc_mlx import Audio, Voice
 from rvc_mlx.training import recipes
 from tests.conftest import unavailable
 from tests.support.hub import local_hub
+from tests.support.voices import tiny_voice
 
 pytestmark = pytest.mark.slow
 
@@ -107,6 +108,46 @@ def test_from_dropped_recordings_to_a_downloaded_conversion(
     got = Audio.load(tmp_path / "got.wav")
     assert (got.sample_rate, len(got.samples)) == (24000, 16800) and np.abs(got.samples).max() > 0
     assert Voice.load(trainable.voice_path("billy")).origin["step"] == 2
+
+
+def test_a_reload_costs_neither_dropped_recordings_nor_settings(
+    page, playwright, client, recordings, workspace, voice, tmp_path
+):
+    expect, folder = playwright.expect, shutil.copytree(recordings, tmp_path / "Zoë #1 100%")
+    (folder / "Icon\r").touch()
+    (folder / "take0.wav").rename(folder / "take\t0.wav")
+    replace(voice, name="cy").save(workspace.voice_path("cy"))
+    page.goto(f"{client.base_url}#train")
+    drop(page, folder)
+    report = page.get_by_label("Report on the recordings")
+    expect(report.or_(page.get_by_role("alert"))).to_be_visible()
+    expect(report).to_contain_text("4 used, 0 skipped, 0 not audio", timeout=1000)
+    page.get_by_label("Name the voice").fill("Zoë")
+    page.reload()
+    expect(report).to_contain_text("4 used")
+    expect(page.get_by_label("Name the voice")).to_have_value("Zoë")
+
+    page.goto(f"{client.base_url}#convert/billy")
+    drop(page, folder / "take\t0.wav")
+    page.get_by_role("checkbox", name="cy").check()
+    page.get_by_role("checkbox", name="billy").uncheck()
+    page.get_by_role("radio", name="By hand").check()
+    page.get_by_label("Semitones").fill("-3")
+    page.locator(".convert").get_by_text("More options").click()
+    page.get_by_label("Tracker").select_option("swiftf0")
+    page.get_by_label("Fill unvoiced").check()
+    expect(page.get_by_alt_text("Spectrogram of take 0.wav")).to_be_visible()
+    page.reload()
+    page.get_by_role("button", name="Convert", exact=True).press("Enter")
+    page.reload()
+    expect(page.get_by_alt_text("Spectrogram of take 0.wav as cy")).to_be_visible()
+    expect(page.locator(".lane.after")).to_contain_text("3 semitones · tracker swiftf0 · fill unvoiced true")
+
+
+def test_a_voice_without_pitch_is_not_to_be_set_by_hand(page, playwright, client, workspace):
+    tiny_voice(model={"use_f0": False}).save(workspace.voice_path("flat"))
+    page.goto(f"{client.base_url}#convert/flat")
+    playwright.expect(page.locator(".side .warning")).to_have_text(re.compile("^No pitch setting moves flat"))
 
 
 def test_importing_recording_comparing_and_failing(page, playwright, client, voice, tmp_path):

@@ -7,30 +7,33 @@ import { recordButton } from "./recorder.js";
 import { forms, pause, state, watchers } from "./server.js";
 import { Source } from "./source.js";
 
-const STORE = "sources", BETWEEN_DOWNLOADS_MS = 300;
+const STORE = "convert", BETWEEN_DOWNLOADS_MS = 300;
 const PITCHES = [
   ["auto", "Automatic", "Moves the pitch to where the voice is at home. Best for speech."],
   ["auto-octave", "Keep key", "Moves it by whole octaves, so that a song stays in key."],
   ["manual", "By hand", ""],
 ];
 
+// What the screen held before a reload.
+const saved = { sources: [], chosen: [], mode: "auto", semitones: 0, options: {}, ...JSON.parse(sessionStorage.getItem(STORE)) };
 let sources = [];
-const chosen = new Set();
+const chosen = new Set(saved.chosen);
 const usable = () => state.voices.filter((voice) => !voice.problem);
 const chosenVoices = () => usable().filter((voice) => chosen.has(voice.name));
+const cannotMatch = (voice) => Boolean(voice.sample_rate) && !voice.pitch_range;
 const allTakes = () => sources.flatMap((source) => [...source.takes]);
 const downloads = () => allTakes().flatMap((take) => take.download ?? []);
 
 const { pitch: pitchSchema, ...otherSchemas } = forms.conversion;
 const { minimum: min, maximum: max } = pitchSchema.anyOf.find((choice) => choice.type === "number");
-const semitones = h("input", { type: "number", min, max, step: "any", value: 0, required: true });
+const semitones = h("input", { type: "number", min, max, step: "any", value: saved.semitones, required: true });
 const byHand = labelled("Semitones", semitones, "12 is an octave up, and −12 an octave down.");
-const options = moreOptions(otherSchemas);
+const options = moreOptions(otherSchemas, saved.options);
 const voiceList = h("div.choices"), pitchHelp = h("div"), status = h("p.help", { role: "status" });
 const cards = h("div.stack"), trouble = h("div"), fallbacks = h("div.stack.tight"), footer = h("div");
 const go = h("button.primary.large", "Convert");
 const pitchChoice = ([value, label]) =>
-  h("label", h("input", { type: "radio", name: "pitch", value, checked: value === "auto" }), h("span", label));
+  h("label", h("input", { type: "radio", name: "pitch", value, checked: value === saved.mode }), h("span", label));
 
 const form = h("form.card.stack.side", { onsubmit: convert, oninput: update, "aria-label": "Voice and settings" },
   h("fieldset", h("legend", "Voice"), voiceList),
@@ -46,7 +49,7 @@ const zone = dropzone({
 });
 
 function add(files) {
-  const added = files.map(({ file }) => new Source({ name: file.name, file }, update));
+  const added = files.map(({ path, file }) => new Source({ name: path.split("/").at(-1), file }, update));
   sources.unshift(...added);
   cards.prepend(...added.map((source) => source.card));
   update();
@@ -56,7 +59,7 @@ function add(files) {
 function wanted() {
   const mode = form.elements.pitch.value;
   const takes = chosenVoices().map((voice) => {
-    const unmatched = mode !== "manual" && Boolean(voice.sample_rate) && !voice.pitch_range;
+    const unmatched = mode !== "manual" && cannotMatch(voice);
     const settings = { pitch: mode === "manual" ? semitones.value : unmatched ? "0" : mode, ...options.values() };
     // With the voice's facts, so that one that has trained further counts as another.
     return { voice: voice.name, options: settings, unmatched, key: JSON.stringify([voice, settings]) };
@@ -106,11 +109,13 @@ function update() {
   known = names;
   show(voiceList, [names, [...chosen]], () => voiceChoices(names));
 
-  const unmatched = chosenVoices().filter((voice) => voice.sample_rate && !voice.pitch_range).map((voice) => voice.name);
+  const named = (wanted) => chosenVoices().filter(wanted).map((voice) => voice.name).join(", ");
+  const unmatched = mode !== "manual" && named((voice) => voice.f0 && cannotMatch(voice)), unsteered = named((voice) => !voice.f0);
   byHand.hidden = semitones.disabled = mode !== "manual";
-  show(pitchHelp, [mode, unmatched], () => mode !== "manual" && h("div.stack.tight",
+  show(pitchHelp, [mode, unmatched, unsteered], () => (mode !== "manual" || unsteered) && h("div.stack.tight",
     h("p.help", PITCHES.find(([value]) => value === mode)[2]),
-    unmatched.length && h("p.note.warning", `The pitch of ${unmatched.join(", ")} is not on record, so it can't be matched. Set it by hand.`)));
+    unmatched && h("p.note.warning", `The pitch of ${unmatched} is not on record, so it can't be matched. Set it by hand.`),
+    unsteered && h("p.note.warning", `No pitch setting moves ${unsteered}, as pitch was no part of the training.`)));
 
   const waiting = wanted().length, made = downloads().length;
   go.ariaDisabled = String(!waiting); // Not `disabled`, which would drop the keyboard's focus.
@@ -122,10 +127,11 @@ function update() {
   show(footer, made, () => made && h("div.spread",
     h("p.help", "Takes are kept until the studio closes. Download those that you want."),
     made > 1 && button([icon("download"), `Download all ${made}`], downloadAll)));
-  sessionStorage.setItem(STORE, JSON.stringify(sources.filter((source) => source.drop && !source.failed).map((source) => source.saved)));
+  const kept = sources.filter((source) => source.drop && !source.failed).map((source) => source.saved);
+  sessionStorage.setItem(STORE, JSON.stringify({ sources: kept, chosen: [...chosen], mode, semitones: semitones.value, options: options.values() }));
 }
 
-sources = JSON.parse(sessionStorage.getItem(STORE) ?? "[]").map((saved) => new Source(saved, update));
+sources = saved.sources.map((each) => new Source(each, update));
 cards.append(...sources.map((source) => source.card));
 watchers.push(update);
 
@@ -135,6 +141,7 @@ export function open(voice) {
   if (voice) {
     chosen.clear();
     chosen.add(voice);
+    history.replaceState(null, "", "#convert"); // Or a reload would undo every later tick.
   }
   update();
 }

@@ -5,7 +5,7 @@ import { dropzone } from "./dropzone.js";
 import { labelled, moreOptions } from "./fields.js";
 import { ask, discard, forms, path, refresh, upload, work } from "./server.js";
 
-const FILES_SHOWN = 6;
+const FILES_SHOWN = 6, STORE = "draft";
 
 let drop = null, stop = new AbortController(), paths = new Set();
 const name = h("input", { type: "text", required: true, maxlength: 60, autocomplete: "off", spellcheck: "false" });
@@ -23,11 +23,15 @@ const zone = dropzone({
 
 function reset() {
   stop.abort();
+  sessionStorage.removeItem(STORE);
   if (drop) discard(path`/page/drops/${drop}`);
   [drop, paths, name.value, form.hidden, zone.hidden] = [null, new Set(), "", true, false];
   zone.classList.remove("compact");
   [progress, report, trouble].forEach((part) => fill(part));
 }
+
+/** Copying may have taken minutes, so it outlasts a reload. */
+const remember = () => sessionStorage.setItem(STORE, JSON.stringify({ drop, name: name.value, paths: [...paths] }));
 
 /** Add `files` to the recordings, take out `unwanted`, and report on what is left. */
 async function examine(files, unwanted = []) {
@@ -39,14 +43,17 @@ async function examine(files, unwanted = []) {
   const folders = files.map((file) => file.path.split("/").slice(0, -1).at(-1));
   if (!name.value && new Set(folders).size === 1) name.value = folders[0] ?? "";
   try {
+    sessionStorage.removeItem(STORE); // After a reload, half of a folder must not pass for all of it.
     drop ??= await ask("POST", "/page/drops");
     await upload(drop, files.map(underFreeName), (sent, total) => bar.set(`Copying ${count(files.length, "file")}`, sent, total), signal);
+    remember();
     if (unwanted.length) await ask("POST", path`/page/drops/${drop}/leave-out`, { paths: unwanted });
     const { result } = await work(path`/page/drops/${drop}/check`, undefined, (job) => bar.follow(job, "Checking files"), signal);
     fill(report, describe(result));
     form.hidden = !result.usable;
   } catch (error) {
     if (signal.aborted) return;
+    if (error.status === 404 && !files.length && !unwanted.length) return reset(); // Restored, but from a studio that has closed.
     fill(report, h("div.card.stack", problem(error.message), h("div", button("Start again", reset))));
   }
   fill(progress);
@@ -95,6 +102,13 @@ async function train(event) {
     fill(trouble, problem(error.message));
   }
   go.disabled = false;
+}
+
+name.oninput = remember;
+const saved = JSON.parse(sessionStorage.getItem(STORE));
+if (saved) {
+  [drop, name.value, paths] = [saved.drop, saved.name, new Set(saved.paths)];
+  examine([]);
 }
 
 export const element = h("div.stack",

@@ -2,7 +2,10 @@
 
 import { button, fill, h, icon, problem } from "./dom.js";
 
-const visible = ({ path }) => !path.split("/").some((part) => part.startsWith("."));
+const FOLDER_ICON = "Icon\r"; // Finder hides one in every folder that has an icon of its own.
+const visible = ({ path }) => !path.split("/").some((part) => part.startsWith(".") || part === FOLDER_ICON);
+/** The studio takes no control character in a name, and one such file must not cost the whole folder. */
+const plain = ({ path, file }) => ({ path: path.replace(/\p{Cc}/gu, " "), file });
 
 async function filesUnder(entry) {
   if (entry.isFile) return [{ path: entry.fullPath.slice(1), file: await new Promise(entry.file.bind(entry)) }];
@@ -27,7 +30,7 @@ async function dropped(transfer) {
 export function dropzone({ title, hint, folders, more, onFiles }) {
   const trouble = h("div");
   const take = (files) => {
-    files = files.filter(visible);
+    files = files.filter(visible).map(plain);
     fill(trouble, !files.length && problem("There are no files in that."));
     if (files.length) onFiles(files);
   };

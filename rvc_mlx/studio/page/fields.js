@@ -32,17 +32,17 @@ function field(name, schema, initial) {
   const input = control(schema, suggestions), figure = input.type === "range" && h("span.soft");
   const usual = String(schema.default ?? "");
   const showFigure = () => figure && (figure.textContent = input.value);
-  const reset = () => {
-    Object.assign(input, input.type === "checkbox" ? { checked: schema.default } : { value: usual });
+  const set = (value) => {
+    Object.assign(input, input.type === "checkbox" ? { checked: value === "true" } : { value });
     showFigure();
   };
+  const reset = () => set(usual);
   const changed = () => {
     const text = input.type === "checkbox" ? String(input.checked) : input.value.trim();
     return text && text !== usual ? [[name, text]] : [];
   };
   input.oninput = showFigure;
-  reset();
-  if (initial) input.value = initial;
+  set(String(initial ?? usual));
   const element = labelled(titleOf(name), input, schema.description.replaceAll("\n", " "), figure);
   element.append(suggestions);
   return { element, reset, changed };
@@ -59,7 +59,7 @@ export function moreOptions(schemas, initial = {}) {
   };
   const reset = () => {
     fields.forEach((each) => each.reset());
-    recount();
+    body.dispatchEvent(new Event("input", { bubbles: true })); // The form around them must hear of it too.
   };
   recount();
   const body = h("div.stack", fields.map((each) => each.element), h("div", button("Reset to defaults", reset)));

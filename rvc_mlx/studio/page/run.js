@@ -130,7 +130,7 @@ export function runView(name) {
     show(curves, [run.charts, run.report], () => run.charts.length && h("section.card.stack",
       h("div.spread", h("h2", "Curves"), run.report && h("a", { href: `${address}/report`, target: "_blank" }, "Full report")),
       h("div.charts", run.charts.map(chart)),
-      run.best_step && h("p.help", "By step. The dashed line is the best so far.")));
+      run.best_step && h("p.help", "By step. The dashed line is the best so far, by the smoothed score, which one lucky step can't win.")));
     for (const [sample, row] of rows) row.update(run.samples[sample] ?? [], run.best_step);
     samples.hidden = !Object.keys(run.samples).length;
     messages.hidden = !run.notices.length;

@@ -37,12 +37,14 @@ function importVoice(files, name) {
       discard(path`/page/drops/${drop}`);
     }
   };
-  const rename = (error) => {
+  // The command line's remedies are flags and paths, which the page does not have.
+  const remedy = (error) => {
     const input = nameInput({ required: true });
-    return /already exists|can't be a voice's name/.test(error.message) &&
-      h("form.naming", { onsubmit: submitted(() => importVoice(files, input.value.trim())) }, labelled("Another name", input), h("button.plain.large", "Import"));
+    return /already exists|can't be a voice's name/.test(error.message)
+      ? h("form.naming", { onsubmit: submitted(() => importVoice(files, input.value.trim())) }, labelled("Another name", input), h("button.plain.large", "Import"))
+      : h("p.help", "Drop one voice at a time. If it has an .index, drop the two together.");
   };
-  attempt(imported, "Importing", steps, (job) => `Imported ${job.result.name}.`, rename);
+  attempt(imported, "Importing", steps, (job) => `Imported ${job.result.name}.`, remedy);
 }
 
 function voiceCard(voice) {
