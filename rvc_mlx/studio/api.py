@@ -73,7 +73,7 @@ def list_voices(studio: TheStudio) -> Any:
 
 
 @router.post("/convert", response_class=FileResponse, responses={200: _FILE}, openapi_extra=_TAKES_RECORDING)
-async def convert(studio: TheStudio, request: Request, voice: VoiceName, name: FileName = "audio") -> Any:
+async def convert(studio: TheStudio, request: Request, voice: VoiceName, name: FileName = "recording") -> Any:
     """Convert a recording, and answer with the result. Hanging up cancels it.
 
     The header `Rvc-Notices` holds the job's `notices`, as JSON.
@@ -90,7 +90,9 @@ async def convert(studio: TheStudio, request: Request, voice: VoiceName, name: F
 
 
 @router.post("/jobs", status_code=202, openapi_extra=_TAKES_RECORDING)
-async def start_job(studio: TheStudio, request: Request, voice: VoiceName, name: FileName = "audio") -> Job:
+async def start_job(
+    studio: TheStudio, request: Request, voice: VoiceName, name: FileName = "recording"
+) -> Job:
     """Queue a conversion, and answer at once."""
     return (await _queue_conversion(studio, request, voice, name)).job
 
