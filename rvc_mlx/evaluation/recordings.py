@@ -40,17 +40,19 @@ def _clips_of(path: Path) -> Iterator[Audio]:
 def _first_clips(path: Path, count: int) -> list[Audio]:
     clips = list(itertools.islice(_clips_of(path), count + 1))
     if not clips:
-        raise RvcError(f"{path} is silent, or shorter than {SHORTEST_SECONDS} s.")
+        raise RvcError(f"{path} is silent, or shorter than {SHORTEST_SECONDS} s. Give speech or singing.")
     if len(clips) > count:
         events.info(f"Using the first {count * CLIP_SECONDS} s of sound in {path}.")
     return clips[:count]
 
 
 def read_clips(place: Path, flag: str) -> list[Audio]:
-    """`flag` is the option that named `place`. Files that can't be used are named and passed over."""
+    """`flag` is the option that named `place`. A folder's bad files are named and passed over."""
     if not os.path.exists(place):  # noqa: PTH110 (Path.exists raises on a name that is too long)
         raise RvcError(f"There is no {place}. Give {flag} a recording, or a folder of them.")
-    files = find_audio(place).audio if place.is_dir() else [place]
+    if not place.is_dir():
+        return _first_clips(place, MAX_CLIPS)
+    files = find_audio(place).audio
     if len(files) > MAX_CLIPS:
         events.info(f"Using {MAX_CLIPS} of the {len(files)} recordings in {place}.")
     clips: list[Audio] = []

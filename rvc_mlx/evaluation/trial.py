@@ -77,6 +77,11 @@ def evaluate(
 ) -> dict[str, Figure]:
     """Every measure, by name. `targets` may be empty. Each source is moved to the target's median pitch."""
     check_options(voice, options)
+    if any(np.array_equal(source.samples, target.samples) for source in sources for target in targets):
+        events.warn(
+            "The same recording is both a source and a target, so the floors are no floors and the "
+            "likeness is flattered. Give --sources recordings of someone else."
+        )
     # Without its range the voice gives no advice on --pitch, which is chosen here.
     pipeline = Pipeline(replace(voice, pitch_range=None), workspace)
     panel = Judges(

@@ -44,6 +44,11 @@ def test_with_only_a_voice_it_uses_the_bundled_clip_and_says_what_is_missing(eva
     assert "(the source backwards), ceiling 0 cents (the unconverted source)" in done.out
 
 
+def test_a_source_that_is_also_a_target_is_warned_of(evaluate):
+    done = evaluate("--sources", "target/0.flac", "--target", "target/0.flac", "--json")
+    assert done.code == 0 and "both a source and a target" in done.json["warnings"][0]
+
+
 def test_sources_without_pitch_say_so(evaluate):
     Audio(hiss(1, 16000), 16000).save("breath.wav")
     figure = evaluate("--sources", "breath.wav", "--json").json["figures"]["pitch_cents"]
@@ -55,7 +60,7 @@ def test_sources_without_pitch_say_so(evaluate):
     [
         (["--sources", "nowhere"], "There is no nowhere. Give --sources"),
         (["--target", "weights"], "weights holds no sound that can be used. Give --target"),
-        (["--sources", "silent.wav"], "silent.wav is silent"),
+        (["--sources", "silent.wav"], "Error: silent.wav is silent"),
         (["--speaker", "cy"], "has no speaker 'cy'"),
         (["--index-rate", 2], "--index-rate"),
     ],
