@@ -50,8 +50,8 @@ def _thinned(line: Line) -> Line:
 
 
 def _ticks(low: float, high: float, smallest: float = 0) -> np.ndarray:
-    """Up to five round numbers."""
-    rough = max((high - low) / 4, smallest)
+    """Two to six round numbers: one alone would give no scale."""
+    rough = max((high - low) / 5, smallest)
     gap = next(gap for gap in 10 ** np.floor(np.log10(rough)) * np.array([1, 2, 5, 10]) if gap >= rough)
     return np.arange(np.ceil(low / gap), np.floor(high / gap) + 1) * gap + 0.0  # No "-0".
 

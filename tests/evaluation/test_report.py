@@ -67,6 +67,12 @@ def test_odd_curves_are_drawn(values):
     assert "<polyline" in drawn and not re.search("nan|inf", drawn)
 
 
+def test_every_chart_has_a_scale():
+    for low in np.linspace(0.7, 0.8, 30):
+        drawn = chart(Curve("Likeness", {"": (np.array([1, 2]), np.array([low, low + 0.07]))}), 2, None)
+        assert drawn.count('text-anchor="end"') >= 2
+
+
 def test_a_curve_with_no_value_is_left_out():
     assert chart(Curve("Loss", {"loss": (np.array([1]), np.array([np.nan]))}), 1, None) == ""
 
