@@ -81,7 +81,7 @@ class Journal:
         elif due and not self._job.state.health.bad_in_a_row:
             self.save()
             if time.monotonic() - self._reported_at >= REPORT_EVERY_SECONDS:
-                self.report()
+                self.report(ended=False)
 
     def save(self) -> Path:
         job = self._job
@@ -114,14 +114,15 @@ class Journal:
         reporting.write_samples(job.run, job.state.position.step, found)
         self._rank(found)
 
-    def report(self) -> Path | None:
+    def report(self, *, ended: bool = True) -> Path | None:
         """Write the best checkpoint's samples and the report, unless that is not wanted or fails."""
         job, best = self._job, self._job.state.standing.best
         try:
             if best and not reporting.sample_path(job.run, "clip1", best.step).exists():
                 reporting.write_samples(job.run, best.step, self._panel.examine(best.weights, Task.SAMPLE))
             if self._settings.report:
-                write_report(job.run.report, reporting.gather(job, self._panel), self._panel.judges)
+                report = reporting.gather(job, self._panel, ended=ended)
+                write_report(job.run.report, report, self._panel.judges)
                 return job.run.report
         except (RvcError, OSError) as error:
             events.warn(f"The report was not written. {error}")

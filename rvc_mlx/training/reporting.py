@@ -13,6 +13,7 @@ from rvc_mlx.evaluation.report import Comparison, Report
 from rvc_mlx.storage import Run
 from rvc_mlx.training.job import Job
 from rvc_mlx.training.panel import OTHER, Findings, Panel
+from rvc_mlx.training.standing import Standing
 from rvc_mlx.training.tables import OTHER_PREFIX, read_columns
 
 TAKES = 5
@@ -102,6 +103,25 @@ def _loss_curves(run: Run) -> list[Curve]:
     ]
 
 
+def _passed_over(standing: Standing) -> str:
+    """A higher score than the best's is there for all to see, and needs a word."""
+    score, step = max(zip(standing.scores, standing.steps, strict=True))
+    if not standing.best or round(score, 1) <= round(standing.best.marks.score, 1):
+        return ""
+    return (
+        f" Step {step} scored {score:.1f}, but the best goes by a smoothed score, which one step can't win."
+    )
+
+
+def _so_far(standing: Standing) -> str:
+    if not (best := standing.best):
+        return "Training had not ended when this was written."
+    return (
+        f"Training had not ended when this was written. The best so far is step {best.step}: "
+        f"{best.marks.score:.1f} of 100.{_passed_over(standing)}"
+    )
+
+
 def voice_sentence(job: Job) -> str:
     """Which step the voice is, and why."""
     state, best = job.state, job.state.standing.best
@@ -110,18 +130,19 @@ def voice_sentence(job: Job) -> str:
         return f"The voice is the last step, {last}: there are too few scores to choose a best."
     if step != best.step:
         return f"The voice is the last step, {last}, as train.voice_from asks. The best is step {best.step}."
+    score = f"{best.marks.score:.1f} of 100.{_passed_over(state.standing)}"
     if step == last:
-        return f"The voice is the last step, {last}, which is also the best: {best.marks.score:.1f} of 100."
+        return f"The voice is the last step, {last}, which is also the best: {score}"
     return (
-        f"The voice is step {step}, the best: {best.marks.score:.1f} of 100. "
+        f"The voice is step {step}, the best: {score} "
         f"For step {last}, train again with --set train.voice_from=last."
     )
 
 
-def gather(job: Job, panel: Panel) -> Report:
+def gather(job: Job, panel: Panel, *, ended: bool) -> Report:
     state, dataset = job.state, job.dataset
     facts = [
-        voice_sentence(job),
+        voice_sentence(job) if ended else _so_far(state.standing),
         f"Trained to step {state.position.step} from {state.origin}, on {dataset.minutes:.1f} minutes of "
         f"recordings with {len(job.split.held_out)} clips held out. The samples are made without retrieval.",
         *(f"Fallback: {text}" for text in job.fallbacks),

@@ -54,6 +54,7 @@ def test_the_best_step_outlives_pruning_and_damage_and_is_the_voice(lab, cli, sc
     shutil.rmtree(lab.run.samples)
     done = cli(*lab.arguments("--max-steps", 6, **EACH_STEP))
     assert "The voice is getting worse.\nThe voice is step 4, the best: 49.0 of 100." in done.out
+    assert "Step 1 scored 95.0, but the best goes by a smoothed score" in done.out
     assert lab.saved_steps() == [5, 6] and (lab.run.samples / "clip1-step-00000004.wav").exists()
     voice, best = Voice.load(lab.root / "weights" / "billy.npz"), voice_bytes(lab)
     assert voice.origin["step"] == 4 and (voice.weights[WEIGHT] == at_four).all()
@@ -68,6 +69,19 @@ def test_the_best_step_outlives_pruning_and_damage_and_is_the_voice(lab, cli, sc
     assert (last["voice_step"], last["score"], last["trend"]) == (6, 10, "getting worse")
     assert (Voice.load(last["voice"]).weights[WEIGHT] == lab.arrays()[f"generator:{WEIGHT}"]).all()
     assert [row["smoothed"] for row in lab.rows("validation")] == ["", "30", "40", "40", "20", "10"]
+
+
+def test_a_report_written_on_the_way_does_not_announce_a_voice(lab, scripted, monkeypatch):
+    scripted([10, 20, 30])
+    openings = []
+    monkeypatch.setattr(journal, "REPORT_EVERY_SECONDS", 0)
+    monkeypatch.setattr(journal, "write_report", lambda path, report, _: openings.append(report.facts[0]))
+    lab.train(3, report=True, **EACH_STEP)
+    assert openings == [
+        "Training had not ended when this was written.",
+        "Training had not ended when this was written. The best so far is step 2: 20.0 of 100.",
+        "The voice is the last step, 3, which is also the best: 30.0 of 100.",
+    ]
 
 
 def test_going_back_before_the_best_sets_it_aside_too(lab, cli, scripted):
