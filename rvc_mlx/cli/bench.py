@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
+from rvc_mlx import events
 from rvc_mlx.cli.common import DEFAULTS, Common, Result
 from rvc_mlx.cli.doctor import machine_lines
 from rvc_mlx.errors import RvcError
@@ -75,7 +76,10 @@ def command(
         bench.GPU_PLAN if on_gpu() else bench.CPU_PLAN,
     )
     plan = bench.Plan(precision or plan.precisions, batch_size or plan.batch_sizes, repeats or plan.repeats)
-    rows = list(bench.measure(settings, plan))
+    rows = []
+    for row in bench.measure(settings, plan):
+        events.info(", ".join(filter(None, _cells(row))))  # So that an interrupted run has told something.
+        rows.append(row)
     lines = [*machine_lines(facts), "", f"With {config}:", "", *_table(rows), ""]
     lines.append("The real-time factor is seconds of work for each second of audio. Memory is MLX's arrays.")
     advice: dict[str, dict[str, str | int]] = {}

@@ -28,6 +28,15 @@ def test_a_clip_shorter_than_the_attention_window_matches_rvc():
     assert_matches(synthesize(network, data), data["audio"][0], 1e-4)
 
 
+@pytest.mark.slow
+def test_half_precision_stays_50_db_from_rvc(shared):
+    data, network = np.load(shared / "golden" / "infer_v2_40k.npz"), recipe_generator("v2_40k")
+    network.fold_weight_norm("float16")
+    wanted = data["audio"].ravel()
+    decibels = 20 * np.log10(wanted.std() / (synthesize(network, data) - wanted).std())
+    assert 50 < decibels < 90
+
+
 def intermediates(network, data):
     mask = mx.ones((1, int(data["lengths"][0]), 1))
     content, bins = mx.array(data["phone"]), mx.array(data.get("pitch", 0))
