@@ -151,8 +151,8 @@ def measure(config: Config, plan: Plan) -> Iterator[Row]:
 
 
 def _state_bytes(config: Config) -> float:
-    """What a step holds whatever its batch: weights, two moments, gradients and the normed weights."""
-    return 5 * sum(x.nbytes for learner in random_learners(config).values() for x in learner.weights.values())
+    """What a step holds whatever its batch: the weights, two moments and the gradients."""
+    return 4 * sum(x.nbytes for learner in random_learners(config).values() for x in learner.weights.values())
 
 
 def recommended(rows: Sequence[Row], work: str) -> Row | None:
