@@ -129,13 +129,17 @@ def _measured(row: Row, prepare: Callable[[], Work], repeats: int) -> Row:
 
 def measure(config: Config, plan: Plan) -> Iterator[Row]:
     precisions, repeats = dict.fromkeys(plan.precisions), plan.repeats
+    sizes = set(plan.batch_sizes)
+    if min(sizes) > max(host.GPU_BATCH_SIZES):
+        sizes.add(1)  # To learn what a clip takes before asking for so many.
     frames = min(CLIP_FRAMES, config.train.max_frames)
     clip = _random_clip(config, max(frames, config.train.segment_frames))
     for precision in precisions:
-        trial = config.model_copy(update={"train": config.train.model_copy(update={"precision": precision})})
+        settings = config.train.model_copy(update={"precision": precision, "deterministic": False})
+        trial = config.model_copy(update={"train": settings})
         # Foreseen from smaller batches, as a Mac short of memory swaps for minutes before it fails.
         bytes_per_clip, fixed_bytes = 0.0, _state_bytes(trial)
-        for size in sorted(set(plan.batch_sizes)):
+        for size in sorted(sizes):
             row = Row("train", precision, size, size * len(clip.content) / FRAMES_PER_SECOND)
             if fixed_bytes + size * bytes_per_clip > host.usable_memory_bytes():
                 yield replace(row, problem="not tried, as it would not fit in memory")

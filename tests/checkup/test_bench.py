@@ -45,7 +45,7 @@ def test_it_measures_each_precision_and_batch_size(run):
 
 def test_a_batch_that_would_not_fit_is_not_tried_or_recommended(run, monkeypatch):
     monkeypatch.setattr(host, "usable_memory_bytes", lambda: mx.get_active_memory() + 50e6)
-    shown = run("--precision", "bfloat16", "--batch-size", 1, 1000)
+    shown = run("--precision", "bfloat16", "--batch-size", 1000)
     table = [line for line in shown.out.splitlines() if line.startswith("|")]
     assert len(table) == 4 and len(set(map(len, table))) == 1 and "would not fit" in table[3]
     assert shown.code == 0 and "--set train.batch_size=1 --set train.precision=bfloat16" in shown.out
