@@ -40,6 +40,7 @@ MEASURES = {
         lambda cosine: max(2 * cosine - 1, 0),  # Two strangers score about a half.
         1,
         (
+            (1, "as close as the target's own recordings, which is as far as this measure can tell"),
             (0.8, "close to the target"),
             (0.5, "more like the target than the source"),
             (0.2, "on its way to the target"),

@@ -85,3 +85,7 @@ def test_only_so_much_audio_is_read_and_that_is_said(tmp_path, notices, monkeypa
 def test_likeness_is_not_put_into_words_when_the_source_is_the_target():
     assert "too alike" in Bounds({"likeness": 0.89}, 0.9).figure("likeness", 0.7).words
     assert Bounds({"likeness": 0.5}, 0.9).figure("likeness", 0.86).words == "close to the target"
+
+
+def test_a_likeness_above_its_ceiling_is_explained():
+    assert "as far as this measure can tell" in Bounds({"likeness": 0.6}, 0.87).figure("likeness", 0.89).words
