@@ -88,9 +88,11 @@ def evaluate(
         load_tracker(BUILT_IN, workspace), pipeline.networks.encoder, judges.load_speaker_encoder()
     )
     trial, count = Trial(pipeline, options, panel), len(sources) + len(targets)
-    # A likeness to itself needs two clips.
-    examples = _halves(targets[0]) if len(targets) == 1 else targets
-    target = Target.of([replace(panel, encoder=None).hear(clip) for clip in examples])
+    hear = replace(panel, encoder=None).hear
+    target = Target.of([hear(clip) for clip in targets])
+    if len(targets) == 1:  # A likeness to itself needs two clips.
+        halves = Target.of([hear(half) for half in _halves(targets[0])])
+        target = replace(halves, median_hz=target.median_hz)
     median_hz = target.median_hz or (voice.pitch_range.median_hz if voice.pitch_range else None)
     other_words = max(targets, key=lambda clip: len(clip.samples) / clip.sample_rate, default=None)
     unrelated = panel.hear(other_words or Audio(sources[0].samples[::-1].copy(), sources[0].sample_rate))
