@@ -7,16 +7,8 @@ import numpy as np
 from rvc_mlx.analysis.files import SAMPLE_RATE
 
 HOP_SAMPLES = 160
-# A stretch is voiced if it stays above the lower confidence and somewhere reaches the higher. With the
-# higher alone, vowels lose their soft ends; with the lower alone, hisses gain a pitch.
-SURE, PLAUSIBLE = 0.5, 0.3
+VOICED_CONFIDENCE = 0.5  # Any lower, and the hiss beside a vowel gains a pitch.
 WORKING_PEAK, MAX_GAIN = 0.5, 100
-
-
-def _voiced(confidence: np.ndarray) -> np.ndarray:
-    plausible = confidence >= PLAUSIBLE
-    stretch = np.cumsum(~plausible)
-    return plausible & np.isin(stretch, stretch[confidence >= SURE])
 
 
 class SwiftF0:
@@ -32,7 +24,7 @@ class SwiftF0:
         gain = WORKING_PEAK / max(float(np.abs(samples).max()), WORKING_PEAK / MAX_GAIN)
         found = self._detector.detect(samples * gain, SAMPLE_RATE)
         seconds = np.arange(len(samples) // HOP_SAMPLES + 1) * HOP_SAMPLES / SAMPLE_RATE
-        voiced = _voiced(found.confidence)
+        voiced = found.confidence >= VOICED_CONFIDENCE
         if not voiced.any():
             return np.zeros(len(seconds), np.float32)
         f0_hz = np.exp(np.interp(seconds, found.timestamps[voiced], np.log(found.pitch_hz[voiced])))
