@@ -43,7 +43,7 @@ def scale_notes(name: str) -> tuple[int, ...]:
 class FlagOptions(Section):
     """Settings that are also flags, so an error names both."""
 
-    def __init__(self, **values: Any) -> None:
+    def __init__(self, /, **values: Any) -> None:
         try:
             super().__init__(**values)
         except ValidationError as error:
