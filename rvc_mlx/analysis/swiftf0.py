@@ -9,6 +9,16 @@ from rvc_mlx.analysis.files import SAMPLE_RATE
 HOP_SAMPLES = 160
 VOICED_CONFIDENCE = 0.5  # Any lower, and the hiss beside a vowel gains a pitch.
 WORKING_PEAK, MAX_GAIN = 0.5, 100
+BLIP_FRAMES, BLIP_OCTAVES = 7, 1.25
+
+
+def _blips(f0_hz: np.ndarray) -> np.ndarray:
+    """Which voiced frames leap far away and are back in about 0.1 s: a whistled s, which is no note."""
+    octaves = np.log2(f0_hz)
+    around = np.lib.stride_tricks.sliding_window_view(
+        np.pad(octaves, BLIP_FRAMES, "reflect"), 2 * BLIP_FRAMES + 1
+    )
+    return np.abs(octaves - np.median(around, axis=1)) > BLIP_OCTAVES
 
 
 class SwiftF0:
@@ -25,6 +35,8 @@ class SwiftF0:
         found = self._detector.detect(samples * gain, SAMPLE_RATE)
         seconds = np.arange(len(samples) // HOP_SAMPLES + 1) * HOP_SAMPLES / SAMPLE_RATE
         voiced = found.confidence >= VOICED_CONFIDENCE
+        if voiced.any():
+            voiced[voiced] = ~_blips(found.pitch_hz[voiced])
         if not voiced.any():
             return np.zeros(len(seconds), np.float32)
         f0_hz = np.exp(np.interp(seconds, found.timestamps[voiced], np.log(found.pitch_hz[voiced])))

@@ -125,3 +125,12 @@ def test_fcpe_with_its_real_weights(peer_python, shared, tmp_path, notices):
     assert score(tracker(samples), true_hz)[0] >= 0.98 and not notices
     tracker(sweep(3)[0])
     assert "above 1000 Hz" in notices[0].text
+
+
+@pytest.mark.parametrize(
+    ("leap_hz", "seconds", "kept"), [(1000, 0.08, False), (1000, 0.3, True), (280, 0.08, True)]
+)
+def test_swiftf0_drops_a_brief_whistle_but_no_real_leap(leap_hz, seconds, kept, workspace):
+    low = vowel(140, 0.5, 16000)
+    f0_hz = load_tracker("swiftf0", workspace)(np.concatenate([low, vowel(leap_hz, seconds, 16000), low]))
+    assert (np.abs(f0_hz / leap_hz - 1) < 0.05).any() == kept
