@@ -50,7 +50,9 @@ def choose_timing(options: StreamOptions, seconds_per_block: Callable[[Timing], 
     loads: dict[int, float] = {}
     cost_ms = 0.0
     for block_ms in BLOCKS_MS:
-        if cost_ms > MAX_LOAD * block_ms:  # A longer block costs no less than a shorter one did.
+        # A longer block costs no less than a shorter one did. The longest is still tried, as the fixed
+        # cost weighs least on it, and it may be the only one that is faster than real time.
+        if cost_ms > MAX_LOAD * block_ms and block_ms < MAX_BLOCK_MS:
             continue
         cost_ms = 1000 * seconds_per_block(Timing.of(block_ms, options))
         loads[block_ms] = cost_ms / block_ms

@@ -185,9 +185,10 @@ def test_the_shortest_sustained_block_is_chosen(notices, fixed, share, block_ms)
     assert (timing.block * 10, timing.lookahead * 10) == (block_ms, 300) and not notices
 
 
-def test_a_machine_that_sustains_no_block_is_told_so(notices):
-    choose_timing(StreamOptions(), lambda timing: 0.1 + timing.block / 50)
-    assert "may not keep up" in notices[0].text
+@pytest.mark.parametrize(("fixed", "share"), [(0.4, 0.75), (1.5, 0.1), (0.1, 2)])
+def test_a_machine_that_sustains_no_block_is_told_so_and_gets_its_lightest_load(notices, fixed, share):
+    timing = choose_timing(StreamOptions(), lambda timing: fixed + share * timing.block / 100)
+    assert timing.block * 10 == 2000 and "may not keep up" in notices[0].text
 
 
 @pytest.mark.parametrize("builtin", [False, True])
