@@ -31,14 +31,15 @@ def _attend_in_numpy(query: np.ndarray, key: np.ndarray, value: np.ndarray) -> n
     return heard
 
 
-def attend(query: mx.array, key: mx.array, value: mx.array, first_key: int = 0) -> mx.array:
+def attend(query: mx.array, key: mx.array, value: mx.array, first_key: int | None = None) -> mx.array:
     """Each is (heads, T, D), as is the result. It has no gradient on the CPU.
 
-    A stream has more keys than queries, and those before `first_key` are empty places.
+    A stream has more keys than queries, and those before `first_key` are empty places. It keeps its
+    mask once that is 0, or Metal would build another kernel while the sound is running.
     """
     scale = query.shape[2] ** -0.5
     if conv.uses_builtin_kernels():
-        mask = mx.arange(key.shape[1]) >= mx.array(first_key) if first_key else None
+        mask = None if first_key is None else mx.arange(key.shape[1]) >= mx.array(first_key)
         return mx.fast.scaled_dot_product_attention(
             query[None], key[None], value[None], scale=scale, mask=mask
         )[0]

@@ -209,6 +209,24 @@ def test_the_running_encoder_is_the_whole_one_until_frames_settle(voice, tmp_pat
     np.testing.assert_allclose(content, np.array(network(sound))[-14:], atol=2e-4)
 
 
+def test_metal_is_asked_for_the_same_attention_after_the_memory_has_filled(voice, tmp_path, monkeypatch):
+    """A mask selects another kernel, and the warm-up never gets as far as a full memory."""
+    asked, real = set(), mx.fast.scaled_dot_product_attention
+
+    def watched(query, key, value, *, scale, mask):
+        asked.add((query.shape, key.shape, mask is None))
+        return real(query, key, value, scale=scale, mask=mask)
+
+    monkeypatch.setattr(mx.fast, "scaled_dot_product_attention", watched)
+    monkeypatch.setattr(content_stream, "MEMORY_FRAMES", 10)
+    network = load_encoder(voice.encoder, Workspace.at(tmp_path)).network
+    running = content_stream.ContentStream(network, unit_variance=False, new_frames=10, open_frames=4)
+    with conv.builtin_kernels():
+        for _ in range(4):
+            running(hiss(0.205, RATE))
+    assert len(asked) == 1
+
+
 @pytest.mark.slow
 def test_memory_is_flat(start):
     stream, sound = start(44100, 1000, pitch="auto"), vowel(200, 5, 44100)
