@@ -101,6 +101,17 @@ def _image(name: str, side: int, width: int, taps: int, tolerance: float = 2e-4)
     return Operation(name, rmvpe.conv2d, reference.conv2d, shapes, trained=False, tolerance=tolerance)
 
 
+def _live_attention(first_key: int = 200) -> Operation:
+    """Few queries and many keys, of which whole blocks are masked."""
+
+    def plain(query: np.ndarray, key: np.ndarray, value: np.ndarray) -> np.ndarray:
+        return reference.attend(query, key[:, first_key:], value[:, first_key:])
+
+    shapes = {"query": (2, 17, 64), "key": (2, 267, 64), "value": (2, 267, 64)}
+    ours = partial(attention.attend, first_key=first_key)
+    return Operation("masked attention", ours, plain, shapes, trained=False)
+
+
 def _update() -> Operation:
     """The change of the weights in the third step, at a rate of 1, with both limits of the clip in force."""
     settings = TrainConfig(clip_value=2, clip_norm=10)
@@ -144,6 +155,7 @@ def operations() -> list[Operation]:
         _image("3×3 image convolution", 16, 16, 3),
         _image("large 3×3 image convolution", 64, 128, 3, 1e-3),  # Metal's Winograd kernel is less exact.
         Operation("attention", attention.attend, reference.attend, heads, trained=False),
+        _live_attention(),
         _stft(2048, 400),
         _stft(1024, 160),
         _update(),

@@ -74,6 +74,15 @@ def test_a_fault_in_the_cpus_form_is_named(cli, only, monkeypatch):
     assert failures(cli("doctor", "--json"))["long dilated convolution"].startswith("weight gradient is off")
 
 
+def test_a_mask_that_is_ignored_is_named(cli, only, monkeypatch):
+    only("attention")
+    real = mx.fast.scaled_dot_product_attention
+    monkeypatch.setattr(
+        mx.fast, "scaled_dot_product_attention", lambda *given, scale, mask: real(*given, scale=scale)
+    )
+    assert list(failures(cli("doctor", "--json"))) == ["masked attention"]
+
+
 def test_nan_is_a_failure(cli, only, monkeypatch):
     only("STFT of 1024")
     monkeypatch.setattr(
