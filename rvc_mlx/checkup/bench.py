@@ -27,6 +27,7 @@ CONVERTED_SECONDS = 5
 CONVERSION_PRECISIONS = ("float32", "float16")
 WORTHWHILE_GAIN = 1.15  # For less, half precision is not worth its rounding.
 NOT_FINITE = "gave NaN or infinite values"
+OUT_OF_MEMORY = "ran out of memory"
 
 Work = Callable[[], bool]  # Returns whether its result was finite.
 
@@ -116,7 +117,7 @@ def _measured(row: Row, prepare: Callable[[], Work], repeats: int) -> Row:
     except RvcError as error:
         if "out of memory" not in str(error):
             raise
-        return replace(row, problem="ran out of memory")
+        return replace(row, problem=OUT_OF_MEMORY)
     median = statistics.median(seconds[1:])
     return replace(
         row,
@@ -147,7 +148,10 @@ def measure(config: Config, plan: Plan) -> Iterator[Row]:
             with host.device_for(trial):
                 row = _measured(row, partial(training_step, trial, [clip] * size), repeats)
             yield row
-            bytes_per_clip = (row.peak_gb * host.GB - fixed_bytes) / size if row.peak_gb else bytes_per_clip
+            if row.peak_gb:
+                bytes_per_clip = (row.peak_gb * host.GB - fixed_bytes) / size
+            elif row.problem == OUT_OF_MEMORY:
+                bytes_per_clip = math.inf
     for precision in filter(CONVERSION_PRECISIONS.__contains__, precisions):
         row = Row("infer", precision, 1, CONVERTED_SECONDS)
         yield _measured(row, partial(_conversion, config, precision), repeats)

@@ -63,6 +63,12 @@ def test_a_step_that_fails_gives_no_figure_and_no_success(run, monkeypatch, step
     assert failed.json["rows"][0]["seconds"] is None and not failed.json["recommended"]
 
 
+def test_no_larger_batch_is_tried_after_one_ran_out_of_memory(run, monkeypatch):
+    monkeypatch.setattr(bench, "training_step", lambda *_: out_of_memory)
+    first, second = run("--precision", "bfloat16", "--batch-size", 2, 4, "--json").json["rows"]
+    assert first["problem"] == bench.OUT_OF_MEMORY and second["problem"].startswith("not tried")
+
+
 @pytest.mark.parametrize(("factor", "chosen"), [(0.95, "float32"), (0.7, "float16")])
 def test_half_precision_is_recommended_only_for_a_real_gain(factor, chosen):
     rows = [
