@@ -14,7 +14,8 @@ import numpy as np
 
 from rvc_mlx.checkup import reference
 from rvc_mlx.config import TrainConfig
-from rvc_mlx.models import attention, conv, rmvpe, spectrogram
+from rvc_mlx.models import attention, conv, rmvpe, source_filter, spectrogram
+from rvc_mlx.models.device import on_gpu
 from rvc_mlx.training.gradients import sanitize
 from rvc_mlx.training.learner import Learner, advance
 
@@ -96,6 +97,19 @@ def _stft(fft_samples: int, hop_samples: int) -> Operation:
     return Operation(f"STFT of {fft_samples}", ours, plain, {"input": (2, 12 * hop_samples)})
 
 
+def _filter(frames: int = 12, hop_samples: int = 400) -> Operation:
+    """The light decoder's, which alone computes with complex numbers. Its phases pass no gradient."""
+    shapes = {"source": (2, frames * hop_samples), "gains": (2, frames, source_filter.BANDS)}
+
+    def ours(source: mx.array, gains: mx.array) -> mx.array:
+        # Fused as in training, except where that would take g++.
+        work = mx.compile(source_filter.filtered_sum) if on_gpu() else source_filter.filtered_sum
+        return work([source], [gains])
+
+    plain = partial(reference.filtered, phase_gains=drawn("gains", shapes["gains"]))
+    return Operation("source filter", ours, plain, shapes)
+
+
 def _image(name: str, side: int, width: int, taps: int, tolerance: float = 2e-4) -> Operation:
     shapes = {"input": (side, side, width), "weight": (width, taps, taps, width)}
     return Operation(name, rmvpe.conv2d, reference.conv2d, shapes, trained=False, tolerance=tolerance)
@@ -158,5 +172,6 @@ def operations() -> list[Operation]:
         _live_attention(),
         _stft(2048, 400),
         _stft(1024, 160),
+        _filter(),
         _update(),
     ]

@@ -12,6 +12,7 @@ import numpy as np
 
 from rvc_mlx.config import Config
 from rvc_mlx.models import decoder, prior
+from rvc_mlx.models.source_filter import band_responses
 from rvc_mlx.models.spectrogram import mel_basis, spectrogram_margins
 
 Array = np.ndarray
@@ -51,6 +52,20 @@ def magnitude(wave: Array, *, fft_samples: int, hop_samples: int, epsilon: float
     wave = np.pad(wave, [(0, 0), (pad_samples, pad_samples)], "reflect")
     frames = np.lib.stride_tricks.sliding_window_view(wave, fft_samples, axis=1)[:, ::hop_samples]
     return np.sqrt(np.abs(np.fft.rfft(frames * np.hanning(fft_samples + 1)[:-1])) ** 2 + epsilon)
+
+
+def filtered(source: Array, log_gains: Array, phase_gains: Array) -> Array:
+    """(B, T*hop) through the filters of `log_gains` (B, T, bands), with the phases of `phase_gains`."""
+    length = source.shape[1]
+    hop = length // log_gains.shape[1]
+    magnitudes, phases = band_responses(hop)
+    size, lead = 2 * (magnitudes.shape[1] - 1), hop // 2
+    padded, total = np.pad(source, [(0, 0), (lead, hop)]), np.zeros((len(source), length + size))
+    for frame, start in enumerate(range(0, length, hop)):
+        spectrum = np.fft.rfft(padded[:, start : start + 2 * hop] * np.hanning(2 * hop + 1)[:-1], size)
+        response = np.exp(log_gains[:, frame] @ magnitudes + 1j * phase_gains[:, frame] @ phases)
+        total[:, start : start + size] += np.fft.irfft(spectrum * response)
+    return total[:, lead : lead + length]
 
 
 def _softmax(scores: Array) -> Array:

@@ -51,7 +51,7 @@ def _fft_samples(hop_samples: int) -> int:
 
 
 @cache
-def _band_responses(hop_samples: int) -> tuple[np.ndarray, np.ndarray]:
+def band_responses(hop_samples: int) -> tuple[np.ndarray, np.ndarray]:
     """What each band's log gain adds to a filter's log magnitude and to its phase, both (BANDS, bins).
 
     The phase is the minimum one, which rings after a pulse and not before it, as a vocal tract does.
@@ -91,7 +91,7 @@ def filtered_sum(sources: list[mx.array], log_gains: list[mx.array]) -> mx.array
     length = sources[0].shape[1]
     hop_samples = length // log_gains[0].shape[1]
     size, lead = _fft_samples(hop_samples), hop_samples // 2
-    magnitudes, phases = map(mx.array, _band_responses(hop_samples))
+    magnitudes, phases = map(mx.array, band_responses(hop_samples))
     window = mx.array(np.hanning(2 * hop_samples + 1)[:-1].astype(np.float32))
     real = imaginary = mx.array(0.0)
     for source, bands in zip(sources, log_gains, strict=True):

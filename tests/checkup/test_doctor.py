@@ -83,6 +83,17 @@ def test_a_mask_that_is_ignored_is_named(cli, only, monkeypatch):
     assert list(failures(cli("doctor", "--json"))) == ["masked attention"]
 
 
+def test_a_wrong_inverse_fft_in_the_light_decoder_is_named(cli, only, monkeypatch):
+    only("source filter")
+    assert cli("doctor").code == 0
+    monkeypatch.setattr(mx.fft, "irfft", lambda x, size, real=mx.fft.irfft: real(mx.conjugate(x), size))
+    mx.disable_compile()  # A GPU would run the trace that it already has.
+    try:
+        assert failures(cli("doctor", "--json"))["source filter"].startswith("output is off")
+    finally:
+        mx.enable_compile()
+
+
 def test_nan_is_a_failure(cli, only, monkeypatch):
     only("STFT of 1024")
     monkeypatch.setattr(
