@@ -81,6 +81,20 @@ def test_an_impulse_comes_out_as_late_as_reported(start, rate, output_rate):
     assert 1000 * (centre - place / rate) == pytest.approx(stream.latency_ms, abs=5)
 
 
+@pytest.mark.parametrize(("rate", "block_ms"), [(16000, 20), (44100, 40), (48000, 360)])
+def test_the_reported_delay_is_that_of_the_networks_path_to_the_sample(start, monkeypatch, rate, block_ms):
+    """The networks only echo what they hear, and no level is followed, which alone would place an impulse."""
+
+    def echo(_, chunk, speaker, options):
+        return chunk.samples[chunk.keep.start * 160 : chunk.keep.stop * 160]
+
+    monkeypatch.setattr(Networks, "convert_chunk", echo)
+    stream, sound, place = start(rate, block_ms, rms_mix=1), np.zeros(rate // 4), rate // 8
+    sound[place] = 0.9
+    heard = join([stream.process(sound), stream.flush()])
+    assert heard.argmax() - place == round(stream.latency_ms * rate / 1000)
+
+
 def test_bypass_is_the_input_with_the_same_delay_and_fades_in(start, chunks):
     stream, sound = start(48000, 100), vowel(200, 0.8, 48000)
     before = stream.process(sound[:24000])
