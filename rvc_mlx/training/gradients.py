@@ -1,16 +1,16 @@
 """The sanitizing clip: what every gradient passes through before it may touch a weight."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 import mlx.core as mx
 
 from rvc_mlx.config import TrainConfig
+from rvc_mlx.training.losses import total
 
 Tree = dict[str, mx.array]  # Parameters or their gradients, by dotted path.
 
-SMALL_VALUES = 4096
+ONE_STAGE_VALUES = 4096
 
 
 class Sanitized(NamedTuple):
@@ -23,38 +23,13 @@ class Sanitized(NamedTuple):
     """Each leaf's largest magnitude on arrival, in the tree's order; not finite if any value wasn't."""
 
 
-class Pack(NamedTuple):
-    """Leaves of one shape, along a new first axis."""
-
-    paths: list[str]
-    rows: mx.array
+def _reduced(reduce: Callable[..., mx.array], x: mx.array) -> mx.array:
+    """A large tensor in two stages, which on the CPU is several times quicker and rounds less."""
+    return reduce(reduce(x, axis=0) if x.size > ONE_STAGE_VALUES else x)
 
 
-def _packed(tree: Tree) -> list[Pack]:
-    """Small leaves go together by shape, as two thirds of all are biases and gains, and each operation on
-    one is a kernel to launch. A large leaf goes alone, and is not copied."""
-    groups = defaultdict(list)
-    for path, leaf in tree.items():
-        groups[leaf.shape if leaf.size <= SMALL_VALUES else path].append(path)
-    return [Pack(paths, mx.stack([tree[path] for path in paths])) for paths in groups.values()]
-
-
-def _by_row(reduce: Callable[..., mx.array], rows: mx.array) -> mx.array:
-    """A large leaf takes two stages, which on the CPU is several times quicker and rounds less."""
-    if rows.size > SMALL_VALUES * len(rows):
-        rows = reduce(rows, axis=1)
-    return reduce(rows, axis=list(range(1, rows.ndim)))
-
-
-def _by_leaf(reduce: Callable[..., mx.array], packs: list[Pack], order: Iterable[str]) -> mx.array:
-    places = {path: place for place, path in enumerate(path for pack in packs for path in pack.paths)}
-    values = mx.concatenate([_by_row(reduce, pack.rows) for pack in packs])
-    return values[mx.array([places[path] for path in order])]
-
-
-def leaf_sums(tree: Tree) -> mx.array:
-    """In the order of the sorted paths."""
-    return _by_leaf(mx.sum, _packed(tree), sorted(tree))
+def leaf_sum(x: mx.array) -> mx.array:
+    return _reduced(mx.sum, x)
 
 
 def sanitize(gradients: Tree, settings: TrainConfig) -> Sanitized:
@@ -66,13 +41,7 @@ def sanitize(gradients: Tree, settings: TrainConfig) -> Sanitized:
 
     if not gradients:
         return Sanitized({}, mx.array(0.0), mx.array(1.0), mx.zeros((0,)))
-    packs = _packed(gradients)
-    peaks = _by_leaf(mx.max, [Pack(paths, mx.abs(rows)) for paths, rows in packs], gradients)
-    packs = [Pack(paths, clean(rows)) for paths, rows in packs]
-    norm = mx.sqrt(mx.concatenate([_by_row(mx.sum, mx.square(rows)) for _, rows in packs]).sum())
-    cleaned = {
-        path: row.squeeze(0)
-        for paths, rows in packs
-        for path, row in zip(paths, mx.split(rows, len(paths)), strict=True)
-    }
+    peaks = mx.stack([_reduced(mx.max, mx.abs(gradient)) for gradient in gradients.values()])
+    cleaned = {path: clean(gradient) for path, gradient in gradients.items()}
+    norm = mx.sqrt(total([leaf_sum(mx.square(gradient)) for gradient in cleaned.values()]))
     return Sanitized(cleaned, norm, settings.clip_norm / mx.maximum(norm, settings.clip_norm), peaks)

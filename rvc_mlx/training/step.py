@@ -11,7 +11,7 @@ from mlx import nn
 from mlx.utils import tree_map
 
 from rvc_mlx.config import Config
-from rvc_mlx.training.gradients import Sanitized, Tree, leaf_sums, sanitize
+from rvc_mlx.training.gradients import Sanitized, Tree, leaf_sum, sanitize
 from rvc_mlx.training.learner import Learner, advance
 from rvc_mlx.training.losses import total
 from rvc_mlx.training.objective import Batch, Generated, Losses, Objective
@@ -204,6 +204,9 @@ class Stepper:
         new = {
             network: self._advance(learners[network], proposals[network], applied) for network in proposals
         }
-        sums = {network: leaf_sums(learner.weights) for network, learner in new.items()}
+        sums = {
+            network: mx.stack([leaf_sum(learner.weights[path]) for path in sorted(learner.weights)])
+            for network, learner in new.items()
+        }
         norms = {network: proposal.sanitized.norm for network, proposal in proposals.items()}
         return new, Readings(applied, losses, norms, peaks, sums)
