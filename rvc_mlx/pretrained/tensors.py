@@ -29,6 +29,7 @@ def _read_safetensors(path: Path) -> dict[str, np.ndarray]:
             assert isinstance(lazy, dict)
             if sum(value.nbytes for value in lazy.values()) > source.size:
                 raise ValueError("its tensors claim more bytes than it has")
+            mx.eval(lazy)  # All at once, so that MLX reads them on several threads.
             return {name: _to_numpy(lazy.pop(name)) for name in list(lazy)}
         except (RuntimeError, ValueError) as error:
             raise Damaged(source.name, f"{error!s:.200}".rstrip(".")) from error
