@@ -10,6 +10,7 @@ from rvc_mlx.analysis import BUILT_IN, load_tracker
 from rvc_mlx.audio import Audio, resample
 from rvc_mlx.audio.blocks import join
 from rvc_mlx.config import ConvertOptions
+from rvc_mlx.config.convert import MAX_SEMITONES
 from rvc_mlx.conversion.pipeline import Pipeline, check_options
 from rvc_mlx.conversion.source import open_source
 from rvc_mlx.evaluation import judges
@@ -18,7 +19,6 @@ from rvc_mlx.evaluation.measures import BACKWARDS, MEASURES, UNRELATED, Bounds, 
 from rvc_mlx.storage import Workspace
 from rvc_mlx.voice import Voice
 
-MAX_SEMITONES = 48
 NO_PITCH = "no pitch was found in the sources; give --sources speech or singing"
 NO_TARGET = "it needs recordings of the target speaker; give them with --target"
 WHY_MISSING = {
