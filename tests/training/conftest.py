@@ -16,21 +16,20 @@ from rvc_mlx.models import discriminator
 from rvc_mlx.storage import Workspace
 from rvc_mlx.training import checkpoint
 from tests.support import tiny_cli
+from tests.support.configs import TINY_NETWORK_YAML
 from tests.support.encoders import tiny_encoder
 from tests.support.sounds import hiss, vowel
 
-TINY_YAML = """
-audio: {sample_rate: 16000, hop_samples: 160, fft_samples: 512, mel_bands: 32}
-model:
-  {latent_width: 8, hidden_width: 8, ffn_width: 8, layers: 1, resblock_kernels: [3], speakers: 2,
-   resblock_dilations: [[1, 3]], upsample_rates: [16, 10], upsample_kernels: [32, 20], decoder_width: 32,
-   speaker_width: 4}
+TINY_YAML = (
+    TINY_NETWORK_YAML
+    + """
 features: {encoder_layer: 1}
 train:
   {base: none, batch_size: 2, segment_frames: 8, max_frames: 60, bucket_frames: 60, learning_rate: 2e-3,
    validate_every_epochs: null, sample_every_epochs: null, judges: [], report: false,
    deterministic: true}  # Many tests compare runs bit for bit, which a GPU does not allow.
 """
+)
 
 
 class Lab:
