@@ -87,18 +87,20 @@ def conv1d(
 ) -> mx.array:
     """Cross-correlate (B, T, C) with (O, k, C/groups). A strided kernel can't also be dilated."""
     sides = (padding, padding) if isinstance(padding, int) else padding
-    taps = weight.shape[1]
-    if stride > 1:
-        assert dilation == 1
+    taps, builtin = weight.shape[1], uses_builtin_kernels()
+    assert stride == 1 or dilation == 1
+    # Folding fills the kernel out with zeros, which the CPU's forms can spare a wide layer.
+    if stride > 1 and (builtin or groups > 1 or taps % stride == 0):
         folded_taps = math.ceil(taps / stride)
         rows = (x.shape[1] + sum(sides) - taps) // stride + folded_taps
         x = _fold_stride(_pad_time(x, sides[0], rows * stride - x.shape[1] - sides[0]), stride, groups)
         weight = _fold_stride(_pad_time(weight, 0, folded_taps * stride - taps), stride, 1)
-        taps, sides = folded_taps, (0, 0)
-    if taps == 1 and groups == 1:
+        taps, stride, sides = folded_taps, 1, (0, 0)
+    if taps == stride == groups == 1:
         return linear(_pad_time(x, *sides), weight.squeeze(1))
-    convolve = convolve_builtin if uses_builtin_kernels() else conv_cpu.convolve
-    return convolve(x, weight, dilation, sides, groups)
+    if builtin:
+        return convolve_builtin(x, weight, dilation, sides, groups)
+    return conv_cpu.convolve(x, weight, stride, dilation, sides, groups)
 
 
 def upsample1d(x: mx.array, weight: mx.array, stride: int) -> mx.array:
@@ -134,9 +136,15 @@ class Kernel(nn.Module):
     def kernel(self, dtype: mx.Dtype) -> mx.array:
         if "weight" in self:
             return self.weight.astype(dtype)
+        squares, (outputs, _, width) = mx.square(self.direction), self.direction.shape
+        # The CPU sums along a last axis five times as slowly, so it sums the taps first. The gradient does
+        # the same if the scale is spread over the taps last.
+        staged = not uses_builtin_kernels()
+        squares = squares.sum(1, keepdims=True) if staged else squares
         # The reshape keeps the root out of the fused kernel, which would take it again for every weight.
-        scale = self.gain.flatten() * mx.rsqrt(mx.square(self.direction).sum(self._norm_axes))
-        return (self.direction * scale.reshape(self.gain.shape)).astype(dtype)
+        scale = (self.gain.flatten() * mx.rsqrt(squares.sum(self._norm_axes))).reshape(self.gain.shape)
+        scale = mx.broadcast_to(scale, (outputs, 1, width)) if staged else scale
+        return (self.direction * scale).astype(dtype)
 
     def fold_weight_norm(self, dtype: mx.Dtype) -> None:
         self.weight = self.kernel(dtype)
@@ -175,9 +183,17 @@ class Conv1d(Kernel):
 
     def __call__(self, x: mx.array, residual: mx.array | None = None) -> mx.array:
         """A `residual` is added to the result, in the same kernel as the bias."""
+        return self._apply(self.kernel(x.dtype), x, residual)
+
+    def each(self, signals: list[mx.array]) -> list[mx.array]:
+        """The layer on several signals, with weight norm and its gradient worked out only once."""
+        kernel = self.kernel(signals[0].dtype)
+        return [self._apply(kernel, x, None) for x in signals]
+
+    def _apply(self, kernel: mx.array, x: mx.array, residual: mx.array | None) -> mx.array:
         y = conv1d(
             x,
-            self.kernel(x.dtype),
+            kernel,
             stride=self._stride,
             dilation=self._dilation,
             padding=self._padding,

@@ -8,6 +8,7 @@ from mlx import nn
 
 from rvc_mlx.config import ModelConfig
 from rvc_mlx.models.conv import Conv1d
+from rvc_mlx.models.gate import gate
 
 WAVENET_TAPS = 5
 POSTERIOR_LAYERS = 16
@@ -27,9 +28,8 @@ class WaveNet(nn.Module):
     def __call__(self, x: mx.array, mask: mx.array, speaker: mx.array) -> mx.array:
         skips = mx.zeros_like(x)
         conditions = mx.split(self.condition(speaker), len(self.gates), axis=2)
-        for gate, output, condition in zip(self.gates, self.outputs, conditions, strict=True):
-            signal, opening = mx.split(gate(x) + condition, 2, axis=2)
-            skip = output(mx.tanh(signal) * mx.sigmoid(opening))
+        for hear, output, condition in zip(self.gates, self.outputs, conditions, strict=True):
+            skip = output(gate(*mx.split(hear(x) + condition, 2, axis=2)))
             if output is not self.outputs[-1]:
                 residual, skip = mx.split(skip, 2, axis=2)
                 x = (x + residual) * mask

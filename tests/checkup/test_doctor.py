@@ -69,8 +69,8 @@ def test_one_wrong_row_of_a_grouped_input_gradient_is_named(cli, only, monkeypat
 
 def test_a_fault_in_the_cpus_form_is_named(cli, only, monkeypatch):
     only("long dilated")
-    real = conv_cpu._weight_gradient
-    monkeypatch.setattr(conv_cpu, "_weight_gradient", lambda *given: 1.001 * real(*given))
+    real = conv_cpu._gradient_by_tap
+    monkeypatch.setattr(conv_cpu, "_gradient_by_tap", lambda *given: 1.001 * real(*given))
     assert failures(cli("doctor", "--json"))["long dilated convolution"].startswith("weight gradient is off")
 
 
