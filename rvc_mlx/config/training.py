@@ -86,6 +86,9 @@ class TrainConfig(Section):
     """Whether a discriminator is trained at all."""
     opening_steps: Steps = 0
     """Steps at the start that run without the discriminator, which is quicker."""
+    discriminator_passes: Literal["separate", "shared"] = "separate"
+    """`separate`, as in RVC, judges the generator again once the discriminator is updated. `shared` takes
+    both updates from one pass, which is quicker."""
     mel_loss: Literal["mel", "multiscale_mel", "peaked_mel"] = "mel"
     """RVC's mel loss, or Applio's at seven scales (which takes a third of `mel_weight`). `peaked_mel` adds
     to RVC's a term for the loud bands, which keeps formants sharp when there is no discriminator."""

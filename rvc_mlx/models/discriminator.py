@@ -12,6 +12,8 @@ PERIODS = {"v1": (2, 3, 5, 7, 11, 17), "v2": (2, 3, 5, 7, 11, 17, 23, 37)}
 SCALE_WIDTHS = (16, 64, 256, 1024, 1024)
 PERIOD_WIDTHS = (1, 32, 128, 512, 1024)
 
+Maps = list[list[mx.array]]  # Each critic's feature maps; its last one holds the logits.
+
 _hidden = partial(Conv1d, normed=True, activated=True)
 
 
@@ -24,16 +26,18 @@ class Critic(nn.Module):
         self.layers = [*layers, _hidden(width, width, 5)]
         self.output = Conv1d(width, 1, 3, normed=True)
 
-    def __call__(self, wave: mx.array) -> list[mx.array]:
-        """(B, N) to feature maps, each (B*period, rows, C). The last holds the logits."""
+    def _phases(self, wave: mx.array) -> mx.array:
         if missing := -wave.shape[1] % self._period:
             wave = mx.pad(wave, [(0, 0), (0, missing)], mode="reflect")
-        x = mx.unflatten(wave, 1, (-1, self._period)).swapaxes(1, 2).flatten(0, 1)[..., None]
-        maps = []
-        for layer in self.layers:
-            x = layer(x)
-            maps.append(x)
-        return [*maps, self.output(x)]
+        return mx.unflatten(wave, 1, (-1, self._period)).swapaxes(1, 2).flatten(0, 1)[..., None]
+
+    def each(self, waves: list[mx.array]) -> list[list[mx.array]]:
+        """Each (B, N) to its feature maps, which are (B*period, rows, C). The last holds the logits."""
+        signals, by_layer = [self._phases(wave) for wave in waves], []
+        for layer in [*self.layers, self.output]:
+            signals = layer.each(signals)
+            by_layer.append(signals)
+        return [list(maps) for maps in zip(*by_layer, strict=True)]
 
 
 def scale_critic(widths: tuple[int, ...]) -> Critic:
@@ -56,6 +60,10 @@ class Discriminator(nn.Module):
             *(period_critic(period, PERIOD_WIDTHS) for period in PERIODS[version]),
         ]
 
-    def __call__(self, wave: mx.array) -> list[list[mx.array]]:
-        """Each critic's feature maps for (B, N) audio, in the precision of `wave`."""
-        return [critic(wave) for critic in self.critics]
+    def each(self, waves: list[mx.array]) -> list[Maps]:
+        """Several batches, kept apart so that a gradient can go back through just one."""
+        return [list(maps) for maps in zip(*(critic.each(waves) for critic in self.critics), strict=True)]
+
+    def __call__(self, wave: mx.array) -> Maps:
+        """For (B, N) audio, in the precision of `wave`."""
+        return self.each([wave])[0]

@@ -63,7 +63,7 @@ def _culprit(loop: Loop, job: Job, probes: Probes, loaded: Loaded) -> str | None
     if losses and not (failure or "").startswith("the output"):
         return f"{losses[0]}, though every layer's output is finite,"
     for network, peaks in readings.gradient_peaks.items():
-        paths = loop.stepper.trainable(network, job.state.learners[network].weights)
+        paths = loop.stepper.trainable(network)
         if not failure and (broken := np.flatnonzero(~np.isfinite(peaks))).size:
             return f"the gradient of {network}.{paths[broken[0]]}"
     return failure

@@ -37,7 +37,7 @@ class Guard:
         self._state, self._health, self._settings, self._run = state, state.health, settings, run
         weights = {network: learner.weights for network, learner in state.learners.items()}
         self._paths = {network: sorted(tree) for network, tree in weights.items()}
-        self._trainable = {network: stepper.trainable(network, tree) for network, tree in weights.items()}
+        self._trainable = {network: stepper.trainable(network) for network in weights}
         self._incidents: list[dict[str, Any]] = []
         self._clamped_paths: set[str] = set()
 

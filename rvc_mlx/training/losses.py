@@ -2,10 +2,9 @@
 
 import mlx.core as mx
 
+from rvc_mlx.models.discriminator import Maps
 from rvc_mlx.models.spectrogram import magnitude, mel_basis
 from rvc_mlx.models.synthesizer import Latents
-
-Maps = list[list[mx.array]]  # Each critic's feature maps; its last one holds the logits.
 
 MEL_SCALES = tuple((5 << octave, 32 << octave) for octave in range(7))  # (bands, window)
 USUAL_ROOT_MEL = 0.21  # Its RMS in levelled speech.

@@ -94,11 +94,16 @@ class Objective:
         return {"loss_disc": losses.discriminator_loss(self.discriminator(both), kind)}
 
     def criticise(self, weights: Tree, generated: Generated) -> Losses:
-        """The generator's losses under a discriminator. Two passes, as only one needs a gradient."""
+        """The generator's losses under a discriminator."""
+        return self.judge(weights, generated)[1]
+
+    def judge(self, weights: Tree, generated: Generated) -> tuple[Losses, Losses]:
+        """The discriminator's own loss and the generator's, from the same feature maps."""
         bind(self.discriminator, weights)
         train = self.config.train
-        real, fake = (self.discriminator(wave.astype(self._dtype)) for wave in generated[:2])
-        return {
+        real, fake = self.discriminator.each([wave.astype(self._dtype) for wave in generated[:2]])
+        logits = [[mx.concatenate([first[-1], second[-1]])] for first, second in zip(real, fake, strict=True)]
+        return {"loss_disc": losses.discriminator_loss(logits, train.adversarial_loss)}, {
             "loss_fm": train.fm_weight * losses.feature_matching_loss(real, fake),
             "loss_adv": train.adv_weight * losses.adversarial_loss(fake, train.adversarial_loss),
         }

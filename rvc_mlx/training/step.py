@@ -1,6 +1,7 @@
 """The compiled training step: arithmetic only, from one state to the next.
 
-As in RVC, the discriminator is updated first, and the generator then learns from the updated one.
+As in RVC, the discriminator is updated first, and the generator then learns from the updated one. With a
+shared pass, both learn from the discriminator as it was.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ from mlx import nn
 from mlx.utils import tree_map
 
 from rvc_mlx.config import Config
+from rvc_mlx.models.weights import flatten
 from rvc_mlx.training.gradients import Sanitized, Tree, leaf_sum, sanitize
 from rvc_mlx.training.learner import Learner, advance
 from rvc_mlx.training.losses import total
@@ -67,14 +69,19 @@ class Stepper:
         wrap = self._compile if compiled else lambda function: function
         self._whole = wrap(self._whole_step)
         self._measure_d, self._measure_g = wrap(self._accumulate_d), wrap(self._accumulate_g)
+        self._measure_both = wrap(self._gradients_both)
         self._propose_alone, self._settle_alone = wrap(self._propose), wrap(self._settle)
-        self._try_out_alone = wrap(self._try_out)
+        self._try_out_alone, self._settle_both_alone = wrap(self._try_out), wrap(self._settle_both)
 
-    def trainable(self, network: str, weights: Tree) -> list[str]:
+    def trainable(self, network: str) -> list[str]:
+        """The paths that learn, in the order in which the signal meets them.
+
+        MLX works backward from this list when it orders the step. In any other order, it leaves the weights'
+        gradients until the whole backward pass is over, and holds all that they need until then.
+        """
         frozen = self._settings.idle_parts
-        return [
-            path for path in sorted(weights) if network not in frozen and path.split(".")[0] not in frozen
-        ]
+        paths = flatten(getattr(self.objective, network).parameters())
+        return [path for path in paths if network not in frozen and path.split(".")[0] not in frozen]
 
     def __call__(
         self, learners: Learners, batches: Sequence[Batch], controls: Controls, adversarial: bool
@@ -97,9 +104,14 @@ class Stepper:
 
         return mx.compile(traced)
 
+    def _shares_pass(self, adversarial: bool) -> bool:
+        return adversarial and self._settings.discriminator_passes == "shared"
+
     def _whole_step(
         self, learners: Learners, batch: Batch, controls: Controls, adversarial: bool
     ) -> tuple[Learners, Readings]:
+        if self._shares_pass(adversarial):
+            return self._settle_both(learners, self._gradients_both(learners, batch, controls), controls)
         proposals = {}
 
         def updated_critic(generated: Generated) -> Tree:
@@ -115,15 +127,18 @@ class Stepper:
     def _accumulated_step(
         self, learners: Learners, batches: Sequence[Batch], controls: Controls, adversarial: bool
     ) -> tuple[Learners, Readings]:
-        """The same update as one joined batch, at the price of a second generator pass."""
+        """The same update as one joined batch. With separate passes, the generator has to run twice."""
 
-        def mean(measure: Callable[[Batch], Measured]) -> Measured:
+        def mean(measure: Callable[[Batch], Any]) -> Any:
             summed = measure(batches[0])
             for batch in batches[1:]:
                 mx.eval(summed)  # Free one batch's activations before the next begins.
                 summed = tree_map(mx.add, summed, measure(batch))
             return tree_map(lambda value: value / len(batches), summed)
 
+        if self._shares_pass(adversarial):
+            both = mean(lambda batch: self._measure_both(learners, batch, controls))
+            return self._settle_both_alone(learners, both, controls)
         proposals, critic = {}, None
         if adversarial:
             measured = mean(lambda batch: self._measure_d(learners, batch, controls))
@@ -161,11 +176,30 @@ class Stepper:
 
         return self._differentiate("generator", learners, terms, controls)
 
+    def _gradients_both(self, learners: Learners, batch: Batch, controls: Controls) -> dict[str, Measured]:
+        """One pass forward through the discriminator, and one back for each network."""
+        measured = {}
+
+        def terms(weights: Tree) -> Losses:
+            generated = self.objective.generate(weights, batch)
+            generators = dict(generated.losses)
+
+            def own_terms(critic: Tree) -> Losses:
+                own, criticism = self.objective.judge(critic, generated)
+                generators.update(criticism)  # If these were returned, MLX would stop their gradient.
+                return own
+
+            measured["discriminator"] = self._differentiate("discriminator", learners, own_terms, controls)
+            return generators
+
+        measured["generator"] = self._differentiate("generator", learners, terms, controls)
+        return measured
+
     def _differentiate(
         self, network: str, learners: Learners, terms: Callable[[Tree], Losses], controls: Controls
     ) -> Measured:
         weights = learners[network].weights
-        trainable = {path: weights[path] for path in self.trainable(network, weights)}
+        trainable = {path: weights[path] for path in self.trainable(network)}
         if not trainable:
             return Measured({}, terms(weights))
 
@@ -192,6 +226,12 @@ class Stepper:
     def _try_out(self, learner: Learner, proposal: Proposal) -> Tree:
         """The weights that accepting would give. The new moments are never written to memory."""
         return self._advance(learner, proposal, mx.array(True)).weights
+
+    def _settle_both(
+        self, learners: Learners, measured: dict[str, Measured], controls: Controls
+    ) -> tuple[Learners, Readings]:
+        rates = {"discriminator": controls.rate_d, "generator": controls.rate_g}
+        return self._settle(learners, {name: self._propose(measured[name], rates[name]) for name in rates})
 
     def _settle(self, learners: Learners, proposals: dict[str, Proposal]) -> tuple[Learners, Readings]:
         """Accept both updates or neither."""

@@ -153,7 +153,7 @@ def test_a_discriminator_whose_gradients_have_died_is_flagged(lab, notices, monk
     lab.train(2)
     assert not any("died" in notice.text for notice in notices)
     monkeypatch.setattr(
-        "rvc_mlx.models.discriminator.Critic.__call__", lambda self, wave: [0 * wave[..., None]]
+        "rvc_mlx.models.discriminator.Critic.each", lambda self, waves: [[0 * x[..., None]] for x in waves]
     )
     lab.train(4)
     assert any("gradients have died" in notice.text for notice in notices)

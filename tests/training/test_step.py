@@ -168,3 +168,23 @@ def test_padding_a_batch_further_changes_no_loss(lab, uncompiled):
     assert {name: x.item() for name, x in padded.items()} == pytest.approx(
         {n: x.item() for n, x in plain.items()}
     )
+
+
+@pytest.mark.parametrize("count", [1, 2], ids=["one-batch", "accumulated"])
+def test_a_shared_pass_gives_the_gradients_of_a_discriminator_that_has_not_moved(lab, uncompiled, count):
+    def after(passes, rate_d):
+        config = lab.settings(discriminator_passes=passes)
+        learners, controls = random_learners(config), CONTROLS._replace(rate_d=mx.array(rate_d))
+        readings = Stepper(config)(learners, [first_batch(lab, config)] * count, controls, True)
+        return {name: loss.item() for name, loss in readings.losses.items()}, learners
+
+    (wanted, unmoved), (got, shared) = after("separate", 0.0), after("shared", 1e-3)
+    assert got == pytest.approx(wanted, rel=1e-5)
+    usual_losses, usual = after("separate", 1e-3)
+    assert usual_losses["loss_adv"] != pytest.approx(got["loss_adv"], rel=1e-3)
+    for network, learner in unmoved.items():
+        for path, moment in learner.first_moments.items():
+            limit = 1e-7 + 1e-4 * mx.abs(moment).max().item()
+            np.testing.assert_allclose(shared[network].first_moments[path], moment, atol=limit, err_msg=path)
+    for path, weight in usual["discriminator"].weights.items():
+        assert mx.abs(shared["discriminator"].weights[path] - weight).mean() < 1e-5, path
