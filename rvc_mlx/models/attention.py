@@ -22,8 +22,11 @@ def _weights(query: np.ndarray, key: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return scores, sums
 
 
-def _attend_in_numpy(query: np.ndarray, key: np.ndarray, value: np.ndarray) -> np.ndarray:
-    """One head, each (T, D), with the scale already in `query`."""
+def _attend_in_numpy(scale: float, query: np.ndarray, key: np.ndarray, value: np.ndarray) -> np.ndarray:
+    """One head, each (T, D)."""
+    # What all keys share changes no weight, but would put the scores where the exponential is slow.
+    query, key = query * np.float32(scale / math.log(2)), key - key.mean(axis=0)
+    value = np.ascontiguousarray(value)
     heard, rows = np.empty_like(query), max(BLOCK_SCORES // len(key), 1)
     for first in range(0, len(query), rows):
         weights, sums = _weights(query[first : first + rows], key)
@@ -44,11 +47,8 @@ def attend(query: mx.array, key: mx.array, value: mx.array, first_key: int | Non
             query[None], key[None], value[None], scale=scale, mask=mask
         )[0]
     # The CPU has no fused kernel: MLX would hold every score, and take their exponentials one at a time.
-    parts = [
-        mx.contiguous(part)
-        for part in (query * (scale / math.log(2)), key[:, first_key:], value[:, first_key:])
-    ]
+    parts = [query, key[:, first_key:], value[:, first_key:]]
     mx.eval(parts)
     with np.errstate(all="ignore"):  # Callers check the result, and say which file is at fault.
-        heads = [_attend_in_numpy(*head) for head in zip(*map(np.asarray, parts), strict=True)]
-    return mx.array(np.stack(heads))
+        heads = [_attend_in_numpy(scale, *head) for head in zip(*map(np.asarray, parts), strict=True)]
+    return mx.array(np.stack(heads, axis=1)).swapaxes(0, 1)  # Frame by frame, as the next layer reads it.

@@ -10,6 +10,7 @@ import mlx.core as mx
 import numpy as np
 from mlx import nn
 
+from rvc_mlx.models import conv, cores
 from rvc_mlx.models.attention import attend
 from rvc_mlx.models.gelu import gelu
 
@@ -18,8 +19,9 @@ STRIDES = (5, 2, 2, 2, 2, 2, 2)
 WINDOW_SAMPLES = 400
 HOP_SAMPLES = 320
 EPSILON = 1e-5
-# The first layer holds 6.5 MB for each second of audio, so the front end runs a block at a time.
-BLOCK_FRAMES = 200
+# The first layer holds 6.5 MB for each second of audio, so the front end runs a block at a time. Metal wants
+# few blocks, as it waits for each, and the CPU wants blocks that stay in its cache.
+BLOCK_FRAMES, CPU_BLOCK_FRAMES = 200, 40
 TAPS_PER_PRODUCT = 16
 
 
@@ -78,16 +80,18 @@ class FrontEnd(nn.Module):
 
     def convolve(self, samples: np.ndarray, weight: mx.array, bias: mx.array) -> mx.array:
         """The same with a given `first_layer`, which a stream takes from all that it has heard."""
-        step = BLOCK_FRAMES * HOP_SAMPLES
-        blocks = []
-        for start in range(0, len(samples) - WINDOW_SAMPLES + 1, step):
+        step = (BLOCK_FRAMES if conv.uses_builtin_kernels() else CPU_BLOCK_FRAMES) * HOP_SAMPLES
+
+        def block(start: int) -> mx.array:
             x = mx.array(samples[start : start + step + WINDOW_SAMPLES - HOP_SAMPLES, None])
             x = gelu(mx.addmm(bias, _windows(x, KERNELS[0], STRIDES[0]), weight.T))
             for kernel, taps, stride in zip(self.convs[1:], KERNELS[1:], STRIDES[1:], strict=True):
                 x = gelu(_windows(x, taps, stride) @ kernel.flatten(1).T)
             mx.eval(x)
-            blocks.append(x)
-        return mx.concatenate(blocks)
+            return x
+
+        starts = range(0, len(samples) - WINDOW_SAMPLES + 1, step)
+        return mx.concatenate(cores.each(block, starts, reads=(self, weight, bias)))
 
 
 class PositionConv(nn.Module):
@@ -101,7 +105,9 @@ class PositionConv(nn.Module):
     def __call__(self, x: mx.array) -> mx.array:
         """(T, C) to (T, C)."""
         taps = self.weight.shape[1]
-        return self.within(mx.pad(x, [(taps // 2, taps // 2), (0, 0)]))
+        padded = mx.pad(x, [(taps // 2, taps // 2), (0, 0)])
+        runs = [padded[share.start : share.stop + taps] for share in cores.shares(len(x))]
+        return mx.concatenate(cores.each(self.within, runs, reads=self))
 
     def within(self, padded: mx.array) -> mx.array:
         """(T + taps, C) to (T, C). Windows of a few taps are unfolded once and serve every run of taps."""
@@ -135,8 +141,16 @@ class Layer(nn.Module):
         self.contract = nn.Linear(shape.ffn_width, shape.width)
         self.ffn_norm = nn.LayerNorm(shape.width, EPSILON)
 
-    def __call__(self, x: mx.array) -> mx.array:
-        return self.finish(x, attend(*self.project(x)))
+    def __call__(self, runs: list[mx.array]) -> list[mx.array]:
+        """A clip's frames in consecutive runs, each (T, C). Every frame attends to all of them."""
+        queries, *rest = zip(*cores.each(self.project, runs, reads=self), strict=True)
+        # Joined as they lie in memory, frame by frame.
+        key, value = (mx.concatenate([x.swapaxes(0, 1) for x in parts]).swapaxes(0, 1) for parts in rest)
+
+        def finished(run: int) -> mx.array:
+            return self.finish(runs[run], attend(queries[run], key, value))
+
+        return cores.each(finished, range(len(runs)), reads=(key, value))
 
     def project(self, x: mx.array) -> tuple[mx.array, mx.array, mx.array]:
         """(T, C) to its queries, keys and values, each (heads, T, width of a head)."""
@@ -167,6 +181,8 @@ class ContentEncoder(nn.Module):
         """At least 400 float32 samples at 16 kHz, (N,), to the last layer's output, (frames, width)."""
         x = self.widen(self.front_norm(self.front_end(samples)))
         x = self.position_norm(x + self.position(x))
+        runs = [x[share] for share in cores.shares(len(x))]
         for layer in self.layers:
-            x = layer(x)
+            runs = layer(runs)
+        x = mx.concatenate(runs)
         return x if self.projection is None else self.projection(x)

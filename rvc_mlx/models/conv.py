@@ -1,6 +1,6 @@
 """One-dimensional convolutions, rewritten to stay on each backend's fast paths.
 
-Strided and transposed convolutions become stride-1 ones, since Metal runs anything with inserted
+For Metal, strided and transposed convolutions become stride-1 ones, since it runs anything with inserted
 zeros (a transposed pass, or the gradient of a strided one) by unfolding it: up to gigabytes here.
 Weights are always (O, k, C/groups).
 """

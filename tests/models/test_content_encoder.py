@@ -55,5 +55,6 @@ def test_the_front_end_gives_the_same_in_blocks(samples, monkeypatch):
     audio = hiss(1, 16000)[:samples]
     whole = np.array(front_end(audio))
     monkeypatch.setattr(content_encoder, "BLOCK_FRAMES", 7)
+    monkeypatch.setattr(content_encoder, "CPU_BLOCK_FRAMES", 7)
     assert len(whole) == (samples - 400) // 320 + 1
     np.testing.assert_allclose(front_end(audio), whole, 0, 1e-5)

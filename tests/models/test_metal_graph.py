@@ -54,8 +54,8 @@ def step(stepper, learners, batch):
 
 
 @cache
-def step_graph(preset="40k", size=4, frames=368, precision="float32"):
-    config = load_config(preset, {"train.precision": precision})
+def step_graph(preset="40k", size=4, frames=368, precision="float32", passes="separate"):
+    config = load_config(preset, {"train.precision": precision, "train.discriminator_passes": passes})
     with metals_forms(readable=True):
         stepper = Stepper(config, compiled=False)
         return operations(partial(step, stepper), random_learners(config), batch_of(config, size, frames))
@@ -126,6 +126,13 @@ def test_the_steps_arithmetic_is_near_the_floor():
     assert 0.95 * FLOOR_FLOP < sum(op.flop for op in step_graph()) < 1.1 * FLOOR_FLOP
 
 
+@pytest.mark.slow
+def test_a_shared_pass_saves_arithmetic_and_stays_on_the_fast_paths():
+    shared = step_graph(passes="shared")
+    assert sum(op.flop for op in shared) < 0.88 * sum(op.flop for op in step_graph())
+    assert not faults(shared)
+
+
 def test_the_weight_gradients_with_no_rewrite_are_the_four_grouped_ones_and_small():
     left = [op for op in convolutions(step_graph()) if op.is_batch_as_channels]
     assert sorted(op.groups for op in left) == [4, 16, 64, 256]
@@ -142,6 +149,7 @@ def test_no_operation_is_built_for_each_clip_or_frame():
     "settings",
     [
         {},
+        pytest.param({"train.discriminator_passes": "shared"}, marks=pytest.mark.slow),
         pytest.param(
             {"train.precision": "float16", "train.mel_loss": "multiscale_mel"}, marks=pytest.mark.slow
         ),

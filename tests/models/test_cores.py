@@ -1,0 +1,69 @@
+import subprocess
+import sys
+import threading
+
+import mlx.core as mx
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info
+
+from rvc_mlx.models import conv, cores
+from rvc_mlx.models.content_encoder import ContentEncoder, EncoderShape
+
+SHAPE = EncoderShape(
+    conv_width=8, width=16, attention_width=16, heads=2, ffn_width=32, layers=2, position_groups=2
+)
+
+
+@pytest.fixture
+def two_cores(monkeypatch):
+    monkeypatch.setattr(cores, "count", lambda: 2)
+    monkeypatch.setattr(conv, "uses_builtin_kernels", lambda: False)
+
+
+@pytest.mark.parametrize("rows", [1, 399, 400, 1601, 2999])
+def test_the_shares_hold_every_row_once(rows, two_cores):
+    shares = [range(rows)[share] for share in cores.shares(rows)]
+    assert [row for share in shares for row in share] == list(range(rows))
+    assert len(shares) == 1 if rows < 400 else len(shares) % 2 == 0
+    assert max(map(len, shares)) <= cores.MOST_ROWS
+
+
+def test_metal_is_given_the_whole_in_the_callers_thread(monkeypatch):
+    monkeypatch.setattr(cores, "count", lambda: 2)
+    with conv.builtin_kernels():
+        assert cores.shares(3000) == [slice(0, 3000)]
+        assert cores.each(lambda _: threading.get_ident(), [0, 1], reads=()) == [threading.get_ident()] * 2
+
+
+def test_the_encoder_gives_the_same_on_two_cores_as_in_metals_form(two_cores, monkeypatch):
+    network = ContentEncoder(SHAPE)
+    network.apply(
+        lambda weight: weight + 0.1 * mx.random.normal(weight.shape, key=mx.random.key(weight.size))
+    )
+    samples = np.random.default_rng(0).standard_normal(9 * 16000, np.float32)
+    monkeypatch.setattr(cores, "MOST_ROWS", 120)
+    with mx.stream(mx.cpu):
+        spread = np.array(network(samples))
+    monkeypatch.setattr(conv, "uses_builtin_kernels", lambda: True)
+    np.testing.assert_allclose(spread, network(samples), 0, 1e-4)
+    assert spread.std(axis=0).min() > 0.01
+
+
+def test_a_failure_reaches_the_caller_and_blas_gets_its_threads_back(two_cores):
+    before = [library["num_threads"] for library in threadpool_info()]
+    with pytest.raises(ZeroDivisionError):
+        cores.each(lambda number: mx.array(1 / number), [1, 0, 2], reads=())
+    assert [library["num_threads"] for library in threadpool_info()] == before
+
+
+def test_a_program_that_used_the_workers_exits_cleanly():
+    program = (
+        "import rvc_mlx, mlx.core as mx\n"
+        "from rvc_mlx.models import cores, gelu\n"
+        "mx.set_default_device(mx.cpu)\n"
+        "cores.count = lambda: 2\n"
+        "print(len(cores.each(gelu.gelu, [mx.ones(9)] * 8, reads=())))"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "8\n", "")
