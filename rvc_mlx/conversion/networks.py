@@ -61,6 +61,7 @@ class Networks:
         content = self._content(chunk, options)
         frames = len(content)
         if options.precision not in self._synthesizers:
+            self._synthesizers.clear()  # Or half precision would take more memory than full.
             self._synthesizers[options.precision] = load_network(self.voice, options.precision)
         samples = self._synthesizers[options.precision].synthesize(
             content,
