@@ -1,16 +1,13 @@
 """The sanitizing clip: what every gradient passes through before it may touch a weight."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import mlx.core as mx
 
 from rvc_mlx.config import TrainConfig
-from rvc_mlx.training.losses import total
+from rvc_mlx.training.stacks import Stacks
 
 Tree = dict[str, mx.array]  # Parameters or their gradients, by dotted path.
-
-ONE_STAGE_VALUES = 4096
 
 
 class Sanitized(NamedTuple):
@@ -23,15 +20,6 @@ class Sanitized(NamedTuple):
     """Each leaf's largest magnitude on arrival, in the tree's order; not finite if any value wasn't."""
 
 
-def _reduced(reduce: Callable[..., mx.array], x: mx.array) -> mx.array:
-    """A large tensor in two stages, which on the CPU is several times quicker and rounds less."""
-    return reduce(reduce(x, axis=0) if x.size > ONE_STAGE_VALUES else x)
-
-
-def leaf_sum(x: mx.array) -> mx.array:
-    return _reduced(mx.sum, x)
-
-
 def sanitize(gradients: Tree, settings: TrainConfig) -> Sanitized:
     """Replace NaN and infinities, clamp each value, then find the factor that caps the global norm."""
 
@@ -41,7 +29,9 @@ def sanitize(gradients: Tree, settings: TrainConfig) -> Sanitized:
 
     if not gradients:
         return Sanitized({}, mx.array(0.0), mx.array(1.0), mx.zeros((0,)))
-    peaks = mx.stack([_reduced(mx.max, mx.abs(gradient)) for gradient in gradients.values()])
-    cleaned = {path: clean(gradient) for path, gradient in gradients.items()}
-    norm = mx.sqrt(total([leaf_sum(mx.square(gradient)) for gradient in cleaned.values()]))
-    return Sanitized(cleaned, norm, settings.clip_norm / mx.maximum(norm, settings.clip_norm), peaks)
+    stacks = Stacks(gradients)
+    peaks = stacks.reduce_each(mx.max, [mx.abs(stack) for stack in stacks.arrays])
+    cleaned = [clean(stack) for stack in stacks.arrays]
+    norm = mx.sqrt(stacks.reduce_each(mx.sum, [mx.square(stack) for stack in cleaned]).sum())
+    shrink = settings.clip_norm / mx.maximum(norm, settings.clip_norm)
+    return Sanitized(stacks.unstack(cleaned), norm, shrink, peaks)

@@ -13,10 +13,11 @@ from mlx.utils import tree_map
 
 from rvc_mlx.config import Config
 from rvc_mlx.models.weights import flatten
-from rvc_mlx.training.gradients import Sanitized, Tree, leaf_sum, sanitize
+from rvc_mlx.training.gradients import Sanitized, Tree, sanitize
 from rvc_mlx.training.learner import Learner, advance
 from rvc_mlx.training.losses import total
 from rvc_mlx.training.objective import Batch, Generated, Losses, Objective
+from rvc_mlx.training.stacks import Stacks
 
 Learners = dict[str, Learner]  # "generator", and "discriminator" if there is one.
 
@@ -244,9 +245,7 @@ class Stepper:
         new = {
             network: self._advance(learners[network], proposals[network], applied) for network in proposals
         }
-        sums = {
-            network: mx.stack([leaf_sum(learner.weights[path]) for path in sorted(learner.weights)])
-            for network, learner in new.items()
-        }
+        stacked = {network: Stacks(dict(sorted(learner.weights.items()))) for network, learner in new.items()}
+        sums = {network: stacks.reduce_each(mx.sum, stacks.arrays) for network, stacks in stacked.items()}
         norms = {network: proposal.sanitized.norm for network, proposal in proposals.items()}
         return new, Readings(applied, losses, norms, peaks, sums)

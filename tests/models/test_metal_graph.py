@@ -8,6 +8,7 @@ import mlx.core as mx
 import numpy as np
 import pytest
 from mlx import nn
+from mlx.utils import tree_map
 
 from rvc_mlx.config import load_config
 from rvc_mlx.conversion.chunks import Chunking
@@ -20,10 +21,11 @@ from rvc_mlx.training.learner import bind
 from rvc_mlx.training.state import random_learners
 from rvc_mlx.training.step import Controls, Stepper
 from tests.conftest import unavailable
-from tests.support.graph import kernels, operations, route
+from tests.support.graph import kernels, launches, operations, route
 
 MAX_BYTES = 256e6
 MAX_ARGUMENTS = 28
+MAX_LAUNCHES = 11_500
 FLOOR_FLOP = 1420e9
 CONTROLS = Controls(mx.array(1e-4), mx.array(1e-4), mx.array(1.0))
 CHUNKING = Chunking()
@@ -59,6 +61,17 @@ def step_graph(preset="40k", size=4, frames=368, precision="float32", passes="se
     with metals_forms(readable=True):
         stepper = Stepper(config, compiled=False)
         return operations(partial(step, stepper), random_learners(config), batch_of(config, size, frames))
+
+
+@cache
+def compiled_step(**settings):
+    config = load_config("40k", {f"train.{key}": value for key, value in settings.items()})
+    learners = tree_map(lambda x: mx.broadcast_to(mx.array(0, x.dtype), x.shape), random_learners(config))
+    with metals_forms(readable=False):
+        found = kernels(step(Stepper(config), learners, batch_of(config, 4, 368)))
+    if not any(name.startswith("Compiled") for name, _ in found):
+        unavailable("MLX fuses nothing without g++")
+    return found
 
 
 def convolutions(graph):
@@ -149,20 +162,17 @@ def test_no_operation_is_built_for_each_clip_or_frame():
     "settings",
     [
         {},
-        pytest.param({"train.discriminator_passes": "shared"}, marks=pytest.mark.slow),
-        pytest.param(
-            {"train.precision": "float16", "train.mel_loss": "multiscale_mel"}, marks=pytest.mark.slow
-        ),
+        pytest.param({"discriminator_passes": "shared"}, marks=pytest.mark.slow),
+        pytest.param({"precision": "float16", "mel_loss": "multiscale_mel"}, marks=pytest.mark.slow),
     ],
 )
 def test_no_fused_kernel_has_too_many_arguments(settings):
-    config = load_config("40k", settings)
-    with metals_forms(readable=False):
-        result = step(Stepper(config), random_learners(config), batch_of(config, 4, 368))
-    fused = [arguments for name, arguments in kernels(result) if name.startswith("Compiled")]
-    if not fused:
-        unavailable("MLX fuses nothing without g++")
+    fused = [count for name, count in compiled_step(**settings) if name.startswith("Compiled")]
     assert max(fused) <= MAX_ARGUMENTS
+
+
+def test_the_step_launches_few_kernels():
+    assert launches(compiled_step()) < MAX_LAUNCHES
 
 
 def test_a_wide_sum_is_seen_to_have_many_arguments():

@@ -109,3 +109,10 @@ def kernels(result):
     for ends in re.findall(r'^(?:"\w+" -> (\d+)|(\d+) -> "\w+")$', text.getvalue(), re.MULTILINE):
         arrays["".join(ends)] += 1
     return [(name, arrays[number]) for number, name in names.items()]
+
+
+def launches(found):
+    """A rough count for what `kernels` found: none for a view, and one for each piece of a concatenation."""
+    views = "Broadcast ExpandDims Squeeze Reshape Flatten Unflatten Transpose Slice Split AsStrided"
+    free = {*views.split(), "StopGradient", "CustomTransforms"}
+    return sum(arrays - 1 if name == "Concatenate" else name not in free for name, arrays in found)

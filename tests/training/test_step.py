@@ -11,10 +11,11 @@ from rvc_mlx.dataset import read_filelist
 from rvc_mlx.models import conv
 from rvc_mlx.training import losses
 from rvc_mlx.training.batches import to_device
-from rvc_mlx.training.gradients import leaf_sum, sanitize
+from rvc_mlx.training.gradients import sanitize
 from rvc_mlx.training.learner import advance, new_learner
 from rvc_mlx.training.loader import Loader
 from rvc_mlx.training.plan import Plan
+from rvc_mlx.training.stacks import Stacks
 from rvc_mlx.training.state import Position, random_learners
 from rvc_mlx.training.step import Controls, Stepper
 
@@ -56,7 +57,8 @@ def test_each_leaf_keeps_its_place_whatever_its_size():
     assert peaks.tolist() == [0, 1, 2, 3, 4, 5]
     assert all(np.array_equal(cleaned[path], tree[path]) for path in tree)
     assert norm.item() == pytest.approx(np.sqrt(sum(np.square(leaf).sum() for leaf in tree.values())))
-    assert [leaf_sum(cleaned[path]).item() for path in "abcdef"] == [tree[path].sum() for path in "abcdef"]
+    stacks = Stacks(cleaned)
+    assert stacks.reduce_each(mx.sum, stacks.arrays).tolist() == [leaf.sum() for leaf in tree.values()]
 
 
 def test_the_update_is_adamw_on_the_capped_gradient():
