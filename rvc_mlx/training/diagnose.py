@@ -17,6 +17,7 @@ from rvc_mlx.training.loop import Loop
 from rvc_mlx.training.machines import Machines
 
 PROBED_STEPS = 3
+ENTRANCES = ("__call__", "each")  # The discriminator gives its layers several signals at once.
 
 
 class Probes:
@@ -38,15 +39,19 @@ class Probes:
 
         return tree_map(lambda x: x if x is None or not mx.issubdtype(x.dtype, mx.floating) else tap(x), tree)
 
-    def watch(self, path: str, layer: nn.Module) -> None:
-        call: Callable[..., Any] = type(layer).__call__
-
+    def _watched(self, path: str, call: Callable[..., Any]) -> Callable[..., Any]:
         def watched(module: nn.Module, *inputs: Any) -> Any:
             output = call(module, *self._tap_gradient(f"the gradient that {path} passes back", inputs))
             self._note(f"the output of {path}", output)
             return self._tap_gradient(f"the gradient at the output of {path}", output)
 
-        layer.__class__ = type(type(layer).__name__, (type(layer),), {"__call__": watched})
+        return watched
+
+    def watch(self, path: str, layer: nn.Module) -> None:
+        kind = type(layer)
+        names = [name for name in ENTRANCES if name in dir(kind)]
+        methods = {name: self._watched(path, getattr(kind, name)) for name in names}
+        layer.__class__ = type(kind.__name__, (kind,), methods)
 
     def first_failure(self) -> str | None:
         checks, self.checks = self.checks, []

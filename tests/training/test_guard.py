@@ -8,7 +8,7 @@ import pytest
 
 from rvc_mlx import Audio, RvcError
 from rvc_mlx.config import load_config
-from rvc_mlx.models import decoder
+from rvc_mlx.models import conv, decoder
 from rvc_mlx.training import checkpoint, guard, validation
 from rvc_mlx.training.loader import Loader
 from tests.support.sounds import hiss, vowel
@@ -97,6 +97,26 @@ def test_diagnose_names_the_layer_whose_backward_pass_fails(lab, cli, monkeypatc
         "the gradient that generator.decoder.stages.1.blocks.0 passes back"
         in cli(*lab.arguments("--diagnose")).err
     )
+
+
+@pytest.mark.parametrize("passes", ["separate", "shared"])
+@pytest.mark.parametrize(
+    ("fault", "named"),
+    [
+        (lambda x: x * np.nan, "the output of discriminator.critics.1.layers.0 is"),
+        (lambda x: x + mx.sqrt(0 * x), "the gradient that discriminator.critics.1.layers.0 passes back"),
+    ],
+    ids=["forward", "backward"],
+)
+def test_diagnose_names_a_layer_of_the_discriminator(lab, cli, monkeypatch, passes, fault, named):
+    real = conv.conv1d
+
+    def broken(x, weight, **options):
+        is_first = weight.shape[1:] == (5, 1) and options["stride"] == 3  # A period critic's first layer.
+        return real(fault(x) if is_first else x, weight, **options)
+
+    monkeypatch.setattr(conv, "conv1d", broken)
+    assert named in cli(*lab.arguments("--diagnose", discriminator_passes=passes)).err
 
 
 def test_weights_that_are_not_finite_stop_the_run_at_once(lab, cli):
