@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from rvc_mlx.checkup.bench import Row
 
 Precision = Literal["float32", "float16", "bfloat16"]
-SEVERAL = Parameter(consume_multiple=True)
+SEVERAL = Parameter(consume_multiple=1)
 MAX_BATCH_SIZE = 1024
 HEADINGS = ("Work", "Precision", "Batch", "Seconds: median (range)", "Real-time factor", "Peak memory")
 

@@ -58,11 +58,12 @@ def each(work: Callable[[Item], Result], items: Sequence[Item], *, reads: Any) -
     """`map`, on all cores if there is an item for each. `reads` holds the other arrays that `work` uses."""
     if conv.uses_builtin_kernels() or len(items) == 1 or not 1 < count() <= len(items):
         return list(map(work, items))
+    if not threading.main_thread().is_alive():  # Python has closed every pool.
+        return list(map(work, items))
 
     def evaluated(item: Item) -> Result:
-        with mx.stream(mx.Device(mx.cpu)):
-            result = work(item)
-            mx.eval(result)
+        result = work(item)
+        mx.eval(result)
         return result
 
     mx.eval(items, reads)  # Only the thread that built a graph can evaluate it.

@@ -19,6 +19,8 @@ SHAPE = EncoderShape(
 def two_cores(monkeypatch):
     monkeypatch.setattr(cores, "count", lambda: 2)
     monkeypatch.setattr(conv, "uses_builtin_kernels", lambda: False)
+    with mx.stream(mx.cpu):
+        yield
 
 
 @pytest.mark.parametrize("rows", [1, 399, 400, 1601, 2999])
@@ -43,8 +45,7 @@ def test_the_encoder_gives_the_same_on_two_cores_as_in_metals_form(two_cores, mo
     )
     samples = np.random.default_rng(0).standard_normal(9 * 16000, np.float32)
     monkeypatch.setattr(cores, "MOST_ROWS", 120)
-    with mx.stream(mx.cpu):
-        spread = np.array(network(samples))
+    spread = np.array(network(samples))
     monkeypatch.setattr(conv, "uses_builtin_kernels", lambda: True)
     np.testing.assert_allclose(spread, network(samples), 0, 1e-4)
     assert spread.std(axis=0).min() > 0.01
@@ -57,13 +58,17 @@ def test_a_failure_reaches_the_caller_and_blas_gets_its_threads_back(two_cores):
     assert [library["num_threads"] for library in threadpool_info()] == before
 
 
-def test_a_program_that_used_the_workers_exits_cleanly():
+@pytest.mark.parametrize(
+    "start", ["work()", "Thread(target=lambda: (main_thread().join(), work(), mx.clear_streams())).start()"]
+)
+def test_a_program_that_used_the_workers_exits_cleanly(start):
     program = (
         "import rvc_mlx, mlx.core as mx\n"
+        "from threading import Thread, main_thread\n"
         "from rvc_mlx.models import cores, gelu\n"
         "mx.set_default_device(mx.cpu)\n"
         "cores.count = lambda: 2\n"
-        "print(len(cores.each(gelu.gelu, [mx.ones(9)] * 8, reads=())))"
+        "work = lambda: print(len(cores.each(gelu.gelu, [mx.ones(9)] * 8, reads=())))\n"
     )
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", program + start], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "8\n", "")
