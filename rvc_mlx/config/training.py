@@ -88,7 +88,7 @@ class TrainConfig(Section):
     """Steps at the start that run without the discriminator, which is quicker."""
     discriminator_passes: Literal["separate", "shared"] = "separate"
     """`separate`, as in RVC, judges the generator again once the discriminator is updated. `shared` takes
-    both updates from one pass, which is quicker."""
+    both updates from one pass, which is quicker and takes more memory."""
     mel_loss: Literal["mel", "multiscale_mel", "peaked_mel"] = "mel"
     """RVC's mel loss, or Applio's at seven scales (which takes a third of `mel_weight`). `peaked_mel` adds
     to RVC's a term for the loud bands, which keeps formants sharp when there is no discriminator."""
