@@ -32,9 +32,11 @@ def test_contentvec_matches_the_golden_features():
 
 
 @pytest.mark.parametrize("offset", [0, 200, -200], ids=["plain", "overflowing", "vanishing"])
-def test_attention_in_blocks_equals_the_fused_form(offset, monkeypatch):
+@pytest.mark.parametrize("keys", [slice(None), slice(1)], ids=["all-keys", "one-key"])
+def test_attention_in_blocks_equals_the_fused_form(offset, keys, monkeypatch):
     parts = np.random.default_rng(0).normal(size=(3, 2, 45, 8))
-    parts[0, :, 10, 0], parts[1, :, :, 0] = offset, 3  # Moves all the scores of one query.
+    # Moves the scores of one query. Centring the keys undoes that only where they all move.
+    parts[0, :, 10, 0], parts[1, :, keys, 0] = offset, 3
     parts = [mx.array(part) for part in parts]
     monkeypatch.setattr(attention, "BLOCK_SCORES", 7 * 45)
     monkeypatch.setattr(conv, "uses_builtin_kernels", lambda: False)
