@@ -56,9 +56,8 @@ def shares(rows: int) -> list[slice]:
 
 def each(work: Callable[[Item], Result], items: Sequence[Item], *, reads: Any) -> list[Result]:
     """`map`, on all cores if there is an item for each. `reads` holds the other arrays that `work` uses."""
-    if conv.uses_builtin_kernels() or len(items) == 1 or not 1 < count() <= len(items):
-        return list(map(work, items))
-    if not threading.main_thread().is_alive():  # Python has closed every pool.
+    spreads = not conv.uses_builtin_kernels() and len(items) > 1 and 1 < count() <= len(items)
+    if not (spreads and threading.main_thread().is_alive()):  # Python closes every pool when that ends.
         return list(map(work, items))
 
     def evaluated(item: Item) -> Result:

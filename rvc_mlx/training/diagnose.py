@@ -59,7 +59,7 @@ class Probes:
         return next((what for what, finite in checks if not finite.item()), None)
 
 
-def _culprit(loop: Loop, job: Job, probes: Probes, loaded: Loaded) -> str | None:
+def _culprit(loop: Loop, probes: Probes, loaded: Loaded) -> str | None:
     readings = loop.compute(loaded)
     failure = probes.first_failure()
     if loop.guard.adapt_loss_scale(readings):
@@ -97,7 +97,7 @@ def diagnose(job: Job, machines: Machines) -> tuple[int, str | None]:
     for done in range(PROBED_STEPS):
         events.progress("Diagnosing", done, PROBED_STEPS)
         loaded = loop.loader.load(state.position)
-        if culprit := _culprit(loop, job, probes, loaded):
+        if culprit := _culprit(loop, probes, loaded):
             sources = ", ".join(sorted({example.source or "silence" for example in loaded.examples}))
             step = state.position.step
             return (
