@@ -44,6 +44,14 @@ def test_a_wrong_command_line_is_one_message(cli, arguments):
     assert failed.code == 2 and not failed.json["ok"] and failed.err == f"Error: {failed.json['error']}\n"
 
 
+@pytest.mark.parametrize(
+    "words", ["train --resume-step 1.5", "bench --batch-size 2 2.5", "studio --port 80.5"]
+)
+def test_a_fraction_is_not_rounded_to_a_whole_number(cli, words):
+    failed = cli(*words.split())
+    assert failed.code == 2 and f"{words.split()[1]} is {words.split()[-1]}. Give a whole" in failed.err
+
+
 def test_a_fault_of_ours_is_a_failure_without_a_traceback(cli, monkeypatch):
     monkeypatch.setattr(voices, "Result", lambda *_: 1 / 0)
     failed = cli("voices")

@@ -6,10 +6,11 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, ArgumentCollection, CycloptsError, Parameter
 
 from rvc_mlx import events
 from rvc_mlx.cli.common import Result
@@ -35,6 +36,7 @@ COMMANDS = (
     "bench",
     "demo",
 )
+WHOLE_NUMBERS = (int, int | None, list[int] | None)
 USAGE_EXIT = 2
 INTERRUPTED_EXIT = 128 + signal.SIGINT
 
@@ -45,6 +47,15 @@ def _version() -> str:
     return version("rvc-mlx")
 
 
+def _refuse_fractions(_app: App, _commands: Sequence[str], flags: ArgumentCollection) -> None:
+    """Cyclopts would round `--resume-step 1.5` without a word. It refuses what is no number by itself."""
+    for flag in flags:
+        for token in flag.tokens if flag.hint in WHOLE_NUMBERS else ():
+            with suppress(ValueError):
+                if not float(token.value).is_integer():
+                    raise CycloptsError(msg=f"{flag.name} is {token.value}. Give a whole number.")
+
+
 def _app(arguments: Sequence[str]) -> App:
     app = App(
         name="rvc-mlx",
@@ -52,6 +63,7 @@ def _app(arguments: Sequence[str]) -> App:
         version=_version,
         help_format="plaintext",  # Markdown costs a tenth of a second to import.
         default_parameter=Parameter(negative=""),
+        config=_refuse_fractions,  # The one hook that sees the flags' text before it is converted.
         result_action="return_value",
         suppress_keyboard_interrupt=False,
     )
