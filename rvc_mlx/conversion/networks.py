@@ -7,6 +7,7 @@ import numpy as np
 from rvc_mlx.analysis import load_encoder
 from rvc_mlx.config import ConvertOptions
 from rvc_mlx.errors import RvcError
+from rvc_mlx.models.synthesizer import Synthesizer
 from rvc_mlx.storage import Workspace
 from rvc_mlx.voice import Voice, load_network
 
@@ -44,7 +45,13 @@ class Networks:
     def __init__(self, voice: Voice, workspace: Workspace) -> None:
         self.voice = voice
         self.encoder = load_encoder(voice.encoder, workspace)
-        self._synthesizers = {"float32": load_network(voice)}
+        self._loaded: tuple[str, Synthesizer] | None = "float32", load_network(voice)
+
+    def _synthesizer(self, precision: str) -> Synthesizer:
+        if self._loaded is None or self._loaded[0] != precision:
+            self._loaded = None  # First, or half precision would take more memory than full.
+            self._loaded = precision, load_network(self.voice, precision)
+        return self._loaded[1]
 
     def _content(self, chunk: ChunkInput, options: ConvertOptions) -> np.ndarray:
         """(T, width) at 100 frames a second."""
@@ -60,10 +67,7 @@ class Networks:
         """The audio of the frames `chunk.keep`, at the voice's rate."""
         content = self._content(chunk, options)
         frames = len(content)
-        if options.precision not in self._synthesizers:
-            self._synthesizers.clear()  # Or half precision would take more memory than full.
-            self._synthesizers[options.precision] = load_network(self.voice, options.precision)
-        samples = self._synthesizers[options.precision].synthesize(
+        samples = self._synthesizer(options.precision).synthesize(
             content,
             chunk.f0_hz[:frames],
             speaker,
