@@ -16,6 +16,7 @@ Each figure is printed when it is ready: the median, with the least and the most
 import argparse
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -28,7 +29,8 @@ from typing import NamedTuple
 
 HERE = Path(__file__).parent
 SPEECH = HERE.parent / "rvc_mlx" / "assets" / "demo_sample" / "recordings" / "sentences.opus"
-ROWS = ("step", "synthesis", "content", "growth", "loader", "start")
+PEER_ROWS = ("step", "synthesis", "content")
+ROWS = (*PEER_ROWS, "growth", "loader", "start")
 TAKE_SECONDS, GROWTH, TRAINING_STEPS = 30, 10, 12
 SETTLE_SECONDS = 0.5  # The other side's threads spin for a while after its turn.
 
@@ -181,6 +183,10 @@ def main() -> int:
         parser.error(f"there is no row {', '.join(unknown)}; choose from {', '.join(ROWS)}")
     if min(options.rounds, options.long_rounds, options.threads) < 1:
         parser.error("rounds and threads must be at least 1")
+    if set(options.rows or ROWS) & set(PEER_ROWS) and not shutil.which(options.peer_python):
+        parser.error(f"there is no {options.peer_python}; run `make test-all`, or give --peer-python")
+    if options.voice and not options.voice.is_file():
+        parser.error(f"there is no voice at {options.voice}")
     # These two pin OpenBLAS to older kernels on some hosts, which would handicap one side only.
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(name, None)
