@@ -45,13 +45,16 @@ class Networks:
     def __init__(self, voice: Voice, workspace: Workspace) -> None:
         self.voice = voice
         self.encoder = load_encoder(voice.encoder, workspace)
-        self._loaded: tuple[str, Synthesizer] | None = "float32", load_network(voice)
+        # Loaded now, so that bad weights are refused at once. It is kept only if float32 is the first used.
+        self._unused: Synthesizer | None = load_network(voice)
+        self._by_precision: dict[str, Synthesizer] = {}
 
     def _synthesizer(self, precision: str) -> Synthesizer:
-        if self._loaded is None or self._loaded[0] != precision:
-            self._loaded = None  # First, or half precision would take more memory than full.
-            self._loaded = precision, load_network(self.voice, precision)
-        return self._loaded[1]
+        if precision not in self._by_precision:
+            loaded = self._unused if precision == "float32" else None
+            self._unused = None  # Before loading, or half precision would take more memory than full.
+            self._by_precision[precision] = loaded or load_network(self.voice, precision)
+        return self._by_precision[precision]
 
     def _content(self, chunk: ChunkInput, options: ConvertOptions) -> np.ndarray:
         """(T, width) at 100 frames a second."""

@@ -1,4 +1,5 @@
 import tracemalloc
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from rvc_mlx import Audio, Converter, ConvertOptions, RvcError
 from rvc_mlx.audio import resample
 from rvc_mlx.audio.blocks import join, rechunk
+from rvc_mlx.conversion import networks
 from rvc_mlx.conversion.chunks import Chunking
 from rvc_mlx.conversion.networks import Networks
 from rvc_mlx.conversion.pipeline import Pipeline
@@ -96,6 +98,27 @@ def test_each_option_reaches_the_sound(convert, change):
 def test_half_precision_gives_nearly_the_same_audio(convert):
     full, half = (convert(PHRASE, precision=precision) for precision in ("float32", "float16"))
     assert 0 < rms(half - full) < 0.01 * rms(full)
+
+
+def test_each_precision_is_loaded_once_and_an_unused_one_is_let_go(voice, monkeypatch):
+    loaded, load = [], networks.load_network
+
+    def spy(*arguments):
+        network = load(*arguments)
+        loaded.append(weakref.ref(network))
+        return network
+
+    def held_after(*precisions):
+        for precision in precisions:
+            converter.convert(Audio(PHRASE, RATE), ConvertOptions(f0="swiftf0", precision=precision))
+        return [network() is not None for network in loaded]
+
+    monkeypatch.setattr(networks, "load_network", spy)
+    converter = Converter(voice)
+    assert held_after("float16") == [False, True]
+    assert held_after("float32", "float16", "float32") == [False, True, True]
+    converter = Converter(voice)
+    assert held_after("float32")[3:] == [True]
 
 
 def sung(chunk):
