@@ -8,14 +8,14 @@ import numpy as np
 from rvc_mlx.models import conv
 
 BLOCK_SCORES = 1 << 19  # 2 MB, which stays in the processor's cache between passes.
-SAFE_SUMS = (1e-25, 1e25)  # Well inside float32, whatever the values.
+MOST_SAFE_SUM = 1e25  # Well inside float32, whatever the values.
 
 
 def _weights(query: np.ndarray, key: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The softmax's numerators (Q, K) and their sums (Q, 1). The scores are powers of 2."""
     scores, ones = query @ key.T, np.ones((len(key), 1), np.float32)
     sums = np.exp2(scores, out=scores) @ ones
-    if not (SAFE_SUMS[0] < sums.min() and sums.max() < SAFE_SUMS[1]):
+    if sums.max() > MOST_SAFE_SUM:  # None can vanish: centred keys give each row a score of 0 or more.
         # Only then is it worth two more passes to take each row's largest score away.
         scores = query @ key.T
         sums = np.exp2(scores - scores.max(axis=1, keepdims=True), out=scores) @ ones
