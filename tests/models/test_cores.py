@@ -51,6 +51,22 @@ def test_the_encoder_gives_the_same_on_two_cores_as_in_metals_form(two_cores, mo
     assert spread.std(axis=0).min() > 0.01
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Accelerate's threads can't be counted")
+def test_two_items_are_worked_on_at_once_with_one_blas_thread_each():
+    program = (
+        "import rvc_mlx, mlx.core as mx, numpy, threading, threadpoolctl\n"
+        "from rvc_mlx.models import cores\n"
+        "both_there = threading.Barrier(2, timeout=20)\n"
+        "def work(_):\n"
+        "    both_there.wait()\n"
+        "    return mx.array(max(blas['num_threads'] for blas in threadpoolctl.threadpool_info()))\n"
+        "threadpoolctl.threadpool_limits(2)\n"
+        "print(cores.count(), *map(int, cores.each(work, [0, 1], reads=())))\n"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("2 1 1\n", "")
+
+
 def test_a_failure_reaches_the_caller_and_blas_gets_its_threads_back(two_cores):
     before = [library["num_threads"] for library in threadpool_info()]
     with pytest.raises(ZeroDivisionError):
