@@ -2,13 +2,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all test-full-size lint
+.PHONY: demo test test-training test-others test-all test-full-size lint
 
 demo: .venv/.product
 	$(BIN)/rvc-mlx demo
 
+# Two halves of about equal length, a core each: most tests keep only one busy.
 test: .venv/.development
-	$(BIN)/pytest
+	OPENBLAS_NUM_THREADS=1 $(MAKE) --no-print-directory -j2 test-training test-others
+
+test-training: .venv/.development
+	$(BIN)/pytest --quiet tests/training
+
+# With kernels of its own, so that the halves never compile into the same file.
+test-others: .venv/.development
+	MLX_CPU_CACHE_DIR="$(CURDIR)/.venv/kernels" $(BIN)/pytest --quiet --ignore tests/training
 
 test-all: test test-full-size
 
